@@ -1,0 +1,1 @@
+"""Turn raw corpora into training data on Dask: fast, exact and safe to kill."""

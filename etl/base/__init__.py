@@ -1,0 +1,1 @@
+"""What every layer stands on: storage, the row convention, the tar stream, errors and sizes."""

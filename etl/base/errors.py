@@ -1,0 +1,41 @@
+"""Errors that carry a message for the user: what went wrong, where, and what to do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class EtlError(Exception):
+    """A failure that trying again unchanged will not cure."""
+
+
+class UsageError(EtlError, ValueError):
+    """An option has a value that can never work."""
+
+
+class InputError(EtlError):
+    """An input is missing, damaged or past a limit."""
+
+
+class OutputError(EtlError):
+    """The output folder holds something that this job must not touch."""
+
+
+class StorageError(EtlError):
+    """Storage refused a request, or did not answer it after every retry."""
+
+
+class IncompleteError(EtlError):
+    """The job ran but did not complete. What it finished is kept, and `summary` describes it."""
+
+    def __init__(self, message: str, summary: Any = None) -> None:
+        super().__init__(message)
+        self.summary = summary
+
+
+class UnsoundError(EtlError):
+    """A fast `method` disagreed with its reference, so nothing that it produced can be trusted."""
+
+    def __init__(self, message: str, method: str = "") -> None:
+        super().__init__(message)
+        self.method = method

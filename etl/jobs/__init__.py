@@ -1,0 +1,1 @@
+"""One short composition of source, stages and sink for each command."""

@@ -1,0 +1,1 @@
+"""Committing, resuming, the ordered window and clusters. Nothing here knows a file format."""

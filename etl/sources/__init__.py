@@ -1,0 +1,1 @@
+"""Formats that are read: planning splits and turning them into rows."""
