@@ -1,0 +1,214 @@
+"""The bytes of one image file to an upright JPEG.
+
+Pillow reads every header and decodes the rarer formats. Ordinary JPEGs go through TurboJPEG instead, which
+decodes at any eighth of full size and reports the damage that Pillow paints over in grey.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import re
+import struct
+import threading
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cykooz_resizer as resizer
+import numpy as np
+import numpy.typing as npt
+import simplejpeg
+from PIL import Image, UnidentifiedImageError
+
+from etl.base.errors import UsageError
+from etl.images import colour
+from etl.images.reasons import RowError
+
+Pixels = npt.NDArray[np.uint8]  # height x width x (1 or 3)
+
+# Named one by one, since some of Pillow's other readers start outside programs or decode while they open.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF", "PPM", "JPEG2000")
+_OTHER_FORMATS = {
+    "HEIF": re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)(?!.{0,32}avi[fs])", re.DOTALL),
+    "JPEG XL": re.compile(rb"\xff\x0a|\0\0\0\x0cJXL "),
+    "SVG": re.compile(rb"(?!.*<html).*<svg", re.DOTALL | re.IGNORECASE),
+    "ICO": re.compile(rb"\0\0\x01\0"),
+    "PSD": re.compile(rb"8BPS"),
+    "PDF": re.compile(rb"%PDF"),
+}
+_LOST_PIXELS = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+_PILLOW_MAX_PIXELS = 178_956_970
+_JPEG_MAX_SIDE = 65_500
+_ORIENTATION = 0x0112
+# For each EXIF orientation: whether to swap the axes, then the step along rows and along columns.
+_TURNS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What a stored image looks like, and which images are turned down.
+
+    `resize` is the most that the shorter side may be, and `crop` keeps the central square. `min_size` (the shorter
+    side), `max_aspect` (longer over shorter) and `max_pixels` judge the original.
+
+    >>> Conversion(resize=256).stored_size(1024, 512)
+    (512, 256)
+    """
+
+    resize: int | None = None
+    crop: bool = False
+    quality: int = 95
+    min_size: int = 1
+    max_aspect: float | None = None
+    max_pixels: int = 50_000_000
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.quality <= 100:
+            raise UsageError(f"--quality must be from 1 to 100, not {self.quality}.")
+        if not 1 <= self.max_pixels <= _PILLOW_MAX_PIXELS:
+            raise UsageError(f"--max-pixels must be from 1 to {_PILLOW_MAX_PIXELS}, not {self.max_pixels}.")
+        for name, value in (("resize", self.resize), ("min-size", self.min_size), ("max-aspect", self.max_aspect)):
+            if value is not None and not value >= 1:
+                raise UsageError(f"--{name} must be at least 1, not {value}.")
+
+    def stored_size(self, width: int, height: int) -> tuple[int, int]:
+        """The size to which an image is brought. It is never larger than the original."""
+        shorter = min(width, height)
+        side = min(shorter, self.resize or shorter)
+        return (side, side) if self.crop else (round(width * side / shorter), round(height * side / shorter))
+
+
+class Jpeg(NamedTuple):
+    """A stored image."""
+
+    data: bytes
+    width: int
+    height: int
+    sha256: str
+
+
+def convert(data: bytes, options: Conversion) -> Jpeg:
+    """Return `data` itself if it is a sound JPEG that needs no change, or else a new JPEG. Raises `RowError`."""
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            _judge(*image.size, options)
+            stored, (width, height) = _store(data, image, options)
+    except (RowError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise RowError("too_many_pixels", f"the header claims more than {_PILLOW_MAX_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise _unidentified(data) from error
+    except Exception as error:  # Decoders raise nearly every kind of exception on damaged input.
+        raise _unidentified(data, str(error) or type(error).__name__) from error
+    return Jpeg(stored, width, height, hashlib.sha256(stored).hexdigest())
+
+
+def _judge(width: int, height: int, options: Conversion) -> None:
+    size = f"{width} x {height}"
+    if width * height > options.max_pixels:
+        raise RowError("too_many_pixels", f"{size} is more than {options.max_pixels:,} pixels")
+    if min(width, height) < options.min_size:
+        raise RowError("too_small", f"{size} has a side below {options.min_size}")
+    if options.max_aspect and max(width, height) / min(width, height) > options.max_aspect:
+        raise RowError("aspect_ratio", f"{size} is beyond {options.max_aspect:g} to 1")
+    if max(options.stored_size(width, height)) > _JPEG_MAX_SIDE:
+        raise RowError("too_many_pixels", f"{size} has a side above JPEG's limit of {_JPEG_MAX_SIDE:,}")
+
+
+def _store(data: bytes, image: Image.Image, options: Conversion) -> tuple[bytes, tuple[int, int]]:
+    is_jpeg = image.format in ("JPEG", "MPO")
+    if not is_jpeg:
+        image.load()  # A TIFF turns itself as it loads, and a PNG may keep its EXIF after the pixels.
+    size, turn = options.stored_size(*image.size), _turn(image)
+    pixels = None
+    if is_jpeg:
+        unchanged = image.format == "JPEG" and image.mode != "CMYK" and size == image.size and not turn
+        # A check reads every coefficient, but need not draw them at full size or in colour.
+        pixels = _decode_jpeg(
+            data, "L" if unchanged and image.mode == "RGB" else image.mode, 1 if unchanged else min(size)
+        )
+        if unchanged and pixels is not None:
+            return data, size
+    if pixels is None or image.mode == "CMYK":
+        image.draft(None, size)
+        pixels = _pixels(colour.flatten(image))
+    if pixels.shape[1::-1] != size:
+        pixels = _shrink(pixels, size, options.crop)
+    mode, profile = "L" if pixels.shape[2] == 1 else "RGB", image.info.get("icc_profile")
+    if image.mode != "CMYK" and colour.changes_colours(profile, mode):
+        pixels = _pixels(colour.to_srgb(Image.fromarray(pixels[..., 0] if mode == "L" else pixels), profile))
+    if turn:
+        swap, down, across = turn
+        pixels = (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across].copy()
+    # Drawings and screenshots, which arrive in the other formats, have coloured edges that 4:2:0 would smear.
+    space, sampling = ("GRAY", "Gray") if mode == "L" else ("RGB", "420" if is_jpeg else "444")
+    return simplejpeg.encode_jpeg(pixels, options.quality, space, sampling), (pixels.shape[1], pixels.shape[0])
+
+
+def _turn(image: Image.Image) -> tuple[bool, int, int] | None:
+    try:
+        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    except (SyntaxError, ValueError, TypeError, OSError, struct.error):
+        return None  # Viewers show a picture with damaged EXIF as it is stored.
+
+
+def _decode_jpeg(data: bytes, mode: str, least_side: int) -> Pixels | None:
+    """Decode at the smallest scale that keeps `least_side`. None means irregular, but perhaps readable by Pillow."""
+    try:
+        space = "GRAY" if mode == "L" else mode
+        pixels: Pixels = simplejpeg.decode_jpeg(data, space, min_height=least_side, min_width=least_side, strict=True)
+    except (ValueError, KeyError) as error:
+        if _LOST_PIXELS.search(str(error)):
+            raise RowError("undecodable", f"a JPEG that is cut short or damaged ({error})") from error
+        return None
+    return pixels
+
+
+def _pixels(image: Image.Image) -> Pixels:
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+class _Lanczos(threading.local):
+    """A resizer keeps scratch buffers, so each thread has its own. Left alone it would use every core."""
+
+    def __init__(self) -> None:
+        self.engine = resizer.Resizer()
+        self.one_core = resizer.ResizerThreadPool(1)
+
+
+_lanczos: _Lanczos | None = None
+
+
+def _shrink(pixels: Pixels, size: tuple[int, int], crop: bool) -> Pixels:
+    global _lanczos  # Made on first use, so that importing starts no thread.
+    _lanczos = _lanczos or _Lanczos()
+    height, width, bands = pixels.shape
+    if crop:
+        side = min(width, height)
+        top, left = (height - side) // 2, (width - side) // 2
+        pixels, width, height = pixels[top : top + side, left : left + side], side, side
+    kind = resizer.PixelType.U8 if bands == 1 else resizer.PixelType.U8x3
+    source, target = resizer.ImageData(width, height, kind, pixels.tobytes()), resizer.ImageData(*size, kind)
+    _lanczos.engine.resize(source, target, resizer.ResizeOptions(thread_pool=_lanczos.one_core))
+    return np.frombuffer(target.get_buffer(), np.uint8, size[0] * size[1] * bands).reshape(size[1], size[0], bands)
+
+
+def _unidentified(data: bytes, complaint: str = "") -> RowError:
+    head = data[:1024]
+    for name, signature in _OTHER_FORMATS.items():
+        if signature.match(head) and not (complaint and name == "SVG"):
+            return RowError("unsupported_format", name)
+    if complaint:
+        return RowError("undecodable", complaint)
+    if re.search(rb"<(!doctype html|html|head|body)", head, re.IGNORECASE):
+        return RowError("undecodable", "an HTML page, not an image")
+    return RowError("undecodable", f"no readable image header in {data[:16]!r}" if data else "an empty file")

@@ -1,0 +1,34 @@
+"""Why a row has no image, and which of those reasons another try could cure."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_RETRYABLE = re.compile(r"timeout|connection_failed|dns_failed|storage_error|http_(408|425|429|5(?!01|05)\d\d)")
+_MISSING = re.compile(r"not_found|ambiguous|bad_url|private_address|tls_failed|too_many_redirects|http_\d+")
+
+
+class Failure(NamedTuple):
+    """What the ledger records about a row."""
+
+    reason: str
+    detail: str
+
+
+class RowError(Exception):
+    """A fault of one row. It never fails the job."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.failure = Failure(reason, detail)
+
+
+def is_retryable(reason: str) -> bool:
+    """Whether the same request may succeed later."""
+    return _RETRYABLE.fullmatch(reason) is not None
+
+
+def is_missing(reason: str) -> bool:
+    """Whether the image could not be had at all, as opposed to being had and turned down."""
+    return is_retryable(reason) or _MISSING.fullmatch(reason) is not None

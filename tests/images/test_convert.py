@@ -1,0 +1,201 @@
+import hashlib
+import io
+import random
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms, ImageOps
+
+from etl.base.errors import UsageError
+from etl.images.convert import Conversion, convert
+from etl.images.reasons import RowError
+
+
+def picture(width=96, height=64):
+    """Smooth, and different under every turn and flip."""
+    across, down = np.meshgrid(np.linspace(0, 255, width), np.linspace(0, 255, height))
+    return Image.fromarray(np.dstack([across, down, 255 - across / 2]).astype(np.uint8))
+
+
+def saved(image, format, **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def stored(data, **options):
+    jpeg = convert(data, Conversion(**options))
+    image = Image.open(io.BytesIO(jpeg.data))
+    assert (image.format, image.size) == ("JPEG", (jpeg.width, jpeg.height))
+    assert image.mode in ("RGB", "L")
+    assert jpeg.sha256 == hashlib.sha256(jpeg.data).hexdigest()
+    return image
+
+
+def distance(first, second):
+    assert first.size == second.size
+    return np.abs(np.asarray(first.convert("RGB"), int) - np.asarray(second.convert("RGB"), int)).mean()
+
+
+def failure(data, **options):
+    with pytest.raises(RowError) as caught:
+        convert(data, Conversion(**options))
+    return caught.value.failure
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("resize", [None, 64, 256])
+def test_a_sound_jpeg_passes_through(mode, progressive, resize):
+    data = saved(picture().convert(mode), "JPEG", progressive=progressive)
+    assert convert(data, Conversion(resize=resize)).data == data
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"),
+    [
+        *[(format, "RGB") for format in ("PNG", "WEBP", "AVIF", "BMP", "TIFF", "PPM", "JPEG2000")],
+        *[("PNG", mode) for mode in ("P", "L", "LA", "RGBA")],
+        ("GIF", "P"),
+        ("JPEG", "CMYK"),
+        ("TIFF", "CMYK"),
+    ],
+)
+def test_other_formats_look_the_same(format, mode):
+    original = picture().quantize() if mode == "P" else picture().convert(mode)
+    assert distance(stored(saved(original, format)), original) < 3
+    assert distance(stored(saved(original, format), resize=32), original.convert("RGB").resize((48, 32))) < 4
+
+
+@pytest.mark.parametrize("format", ["GIF", "WEBP", "PNG", "TIFF", "MPO"])
+def test_an_animation_gives_its_first_frame(format):
+    first, second = (Image.new("RGB", (32, 32), colour) for colour in ("red", "blue"))
+    assert distance(stored(saved(first, format, save_all=True, append_images=[second])), first) < 3
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "grey"),
+    [
+        (Image.new("RGBA", (8, 8), (0, 0, 0, 0)), {}, 255),
+        (Image.new("RGBA", (8, 8), (0, 0, 0, 128)), {}, 127),
+        (Image.new("LA", (8, 8), (0, 64)), {}, 191),
+        (Image.new("P", (8, 8), (9, 9, 9)), {"transparency": 0}, 255),
+        (Image.new("L", (8, 8), 9), {"transparency": 9}, 255),
+        (Image.new("RGB", (8, 8), (1, 2, 3)), {"transparency": (1, 2, 3)}, 255),
+        (Image.new("I;16", (8, 8), 900), {"transparency": 900}, 255),
+    ],
+)
+def test_transparency_is_composited_on_white(image, options, grey):
+    assert distance(stored(saved(image, "PNG", **options)), Image.new("L", (8, 8), grey)) <= 1
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
+@pytest.mark.parametrize("grey", [0, 3, 128, 255])
+def test_sixteen_bit_grey_is_divided_by_257(format, grey):
+    assert stored(saved(Image.new("I;16", (8, 8), grey * 257), format)).getextrema() == (grey, grey)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pixels_are_stored_upright(format, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(picture(), format, exif=exif)
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    assert upright.size == ((64, 96) if orientation > 4 else (96, 64))
+    assert distance(stored(data), upright) < 3
+    assert stored(data).getexif().get(0x0112, 1) == 1
+    assert distance(stored(data, resize=32), upright.reduce(2)) < 4
+
+
+def test_a_colour_profile_is_applied_when_encoding():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    red, blue = (Image.new("RGB", (16, 16), colour) for colour in ("red", "blue"))
+    assert distance(stored(saved(red, "PNG", icc_profile=swapped)), blue) < 3
+    assert distance(stored(saved(red, "PNG", icc_profile=b"damaged")), red) < 3
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+@pytest.mark.parametrize(
+    ("size", "options", "expected"),
+    [
+        ((900, 600), {"resize": 100}, (150, 100)),
+        ((301, 907), {"resize": 100}, (100, 301)),
+        ((90, 600), {"resize": 100}, (90, 600)),
+        ((900, 600), {"resize": 100, "crop": True}, (100, 100)),
+        ((60, 90), {"resize": 100, "crop": True}, (60, 60)),
+        ((90, 60), {"crop": True}, (60, 60)),
+    ],
+)
+def test_resizing_shrinks_the_shorter_side_and_never_enlarges(format, size, options, expected):
+    assert distance(stored(saved(picture(*size), format), **options), ImageOps.fit(picture(*size), expected)) < 3
+
+
+def test_quality_decides_the_size():
+    data = saved(picture(), "PNG")
+    assert len(convert(data, Conversion(quality=30)).data) < len(convert(data, Conversion()).data)
+
+
+@pytest.mark.parametrize("resize", [None, 32])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
+def test_a_jpeg_cut_short_is_rejected_even_with_an_end_marker(resize, mode, ending):
+    data = saved(picture(400, 300).convert(mode), "JPEG", quality=95)
+    assert failure(data[: len(data) * 3 // 4] + ending, resize=resize).reason == "undecodable"
+
+
+def test_a_jpeg_with_harmless_stray_bytes_is_mended():
+    data = saved(picture(), "JPEG").replace(b"\xff\xda", b"\0\0\xff\xda", 1)
+    assert distance(stored(data), picture()) < 3
+
+
+@pytest.mark.parametrize(
+    ("data", "reason", "detail"),
+    [
+        (b"<!DOCTYPE html><html><svg></svg></html>", "undecodable", "HTML"),
+        (b"", "undecodable", "empty"),
+        (b"<?xml version='1.0'?><svg/>", "unsupported_format", "SVG"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(64), "unsupported_format", "HEIF"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "undecodable", "no readable image header"),
+    ],
+)
+def test_what_is_not_a_picture_is_named(data, reason, detail):
+    assert failure(data).reason == reason
+    assert detail in failure(data).detail
+
+
+@pytest.mark.parametrize("side", [8000, 60_000])
+def test_a_huge_header_is_rejected_before_decoding(side):
+    data = saved(picture(), "JPEG")
+    at = data.index(b"\xff\xc0") + 5
+    assert failure(data[:at] + struct.pack(">HH", side, side) + data[at + 4 :]).reason == "too_many_pixels"
+
+
+def test_filters_judge_the_original():
+    data = saved(picture(96, 64), "JPEG")
+    assert failure(data, min_size=65).reason == "too_small"
+    assert failure(data, max_aspect=1.4, crop=True).reason == "aspect_ratio"
+    assert stored(data, min_size=64, max_aspect=1.5, resize=16).size == (24, 16)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "WEBP", "BMP", "AVIF"])
+def test_damage_anywhere_gives_a_readable_jpeg_or_a_reject(format):
+    rng, data, rejected = random.Random(0), saved(picture(), format), 0
+    for _ in range(60):
+        at = rng.randrange(len(data))
+        damaged = data[:at] + rng.randbytes(4) + rng.choice([b"", data[at + 4 :]])
+        try:
+            stored(damaged, max_pixels=10**6).load()
+        except RowError:
+            rejected += 1
+    assert rejected > 15
+
+
+@pytest.mark.parametrize("options", [{"quality": 0}, {"resize": 0}, {"max_aspect": 0.5}, {"max_pixels": 10**9}])
+def test_impossible_options_are_refused(options):
+    with pytest.raises(UsageError, match=next(iter(options)).replace("_", "-")):
+        Conversion(**options)
