@@ -1,0 +1,41 @@
+"""The `.bin` and `.idx` pair that Megatron-Core's `IndexedDataset` reads.
+
+The `.bin` is every sequence's tokens, end to end. The `.idx` is a header, each sequence's length (int32), its byte
+offset (int64), and the sequence at which each document starts (int64, with one more for the end), all little-endian.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+_HEADER = struct.Struct("<9sQBQQ")
+_TYPE_CODES = {"uint16": 8, "int32": 4}
+
+
+class Writable(Protocol):
+    def write(self, data: Any, /) -> object: ...
+
+
+def token_type(vocabulary_size: int) -> str:
+    """The narrowest type that holds every id below `vocabulary_size`."""
+    return "uint16" if vocabulary_size <= 1 << 16 else "int32"
+
+
+def write_tokens(file: Writable, tokens: NDArray[Any], dtype: str) -> None:
+    """Append to a `.bin`. An id that `dtype` cannot hold raises OverflowError; it never wraps round."""
+    if len(tokens) and not 0 <= tokens.min() <= tokens.max() <= np.iinfo(dtype).max:
+        raise OverflowError(f"token ids from {tokens.min()} to {tokens.max()} do not fit {dtype}")
+    file.write(tokens.astype(np.dtype(dtype).newbyteorder("<"), copy=False).tobytes())
+
+
+def write_index(file: Writable, lengths: NDArray[Any], dtype: str) -> None:
+    """Write the whole `.idx` for sequences of these lengths, each a document of its own."""
+    count = len(lengths)
+    file.write(_HEADER.pack(b"MMIDIDX\0\0", 1, _TYPE_CODES[dtype], count, count + 1))
+    file.write(lengths.astype("<i4").tobytes())
+    file.write(((np.cumsum(lengths, dtype=np.int64) - lengths) * np.dtype(dtype).itemsize).astype("<i8").tobytes())
+    file.write(np.arange(count + 1, dtype="<i8").tobytes())
