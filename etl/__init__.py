@@ -1,1 +1,59 @@
-"""Turn raw corpora into training data on Dask: fast, exact and safe to kill."""
+"""Turn raw corpora into training data on Dask: fast, exact and safe to kill.
+
+Sources give Dask dataframes, stages are functions from dataframe to dataframe, and sinks run the work:
+
+    docs = etl.read("corpus/*.jsonl.zst").pipe(etl.filter_text, min_chars=200)
+    etl.write_parquet(docs.pipe(etl.tokenize, "openai-community/gpt2"), "tokens/")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from etl.base.errors import EtlError, IncompleteError, InputError, OutputError, StorageError, UsageError
+from etl.base.version import __version__
+
+if TYPE_CHECKING:
+    from etl.run.summary import Summary
+    from etl.sinks.jsonl import write_jsonl
+    from etl.sinks.parquet import write_parquet
+    from etl.sources.read import read
+    from etl.text.filters import filter_text
+    from etl.text.tokenize import count_tokens, tokenize
+
+# Imported on first use, since Dask and pandas take a second that `etl --help` does not have.
+_HOMES = {
+    "Summary": "run.summary",
+    "count_tokens": "text.tokenize",
+    "filter_text": "text.filters",
+    "read": "sources.read",
+    "tokenize": "text.tokenize",
+    "write_jsonl": "sinks.jsonl",
+    "write_parquet": "sinks.parquet",
+}
+
+__all__ = [
+    "EtlError",
+    "IncompleteError",
+    "InputError",
+    "OutputError",
+    "StorageError",
+    "Summary",
+    "UsageError",
+    "__version__",
+    "count_tokens",
+    "filter_text",
+    "read",
+    "tokenize",
+    "write_jsonl",
+    "write_parquet",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'etl' has no attribute {name!r}")
+    return getattr(import_module(f"etl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

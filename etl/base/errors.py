@@ -6,7 +6,7 @@ from typing import Any
 
 
 class EtlError(Exception):
-    """A failure that trying again unchanged will not cure."""
+    """The base of every error that this package raises on purpose."""
 
 
 class UsageError(EtlError, ValueError):
@@ -14,7 +14,11 @@ class UsageError(EtlError, ValueError):
 
 
 class InputError(EtlError):
-    """An input is missing, damaged or past a limit."""
+    """An input is missing, damaged or past a limit. `source` names it where one file is to blame."""
+
+    def __init__(self, message: str, source: str | None = None) -> None:
+        super().__init__(message)
+        self.source = source
 
 
 class OutputError(EtlError):
@@ -23,6 +27,10 @@ class OutputError(EtlError):
 
 class StorageError(EtlError):
     """Storage refused a request, or did not answer it after every retry."""
+
+    def __init__(self, message: str, writing: bool = False) -> None:
+        super().__init__(message)
+        self.writing = writing
 
 
 class IncompleteError(EtlError):

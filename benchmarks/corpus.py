@@ -1,0 +1,116 @@
+"""Text for the benchmarks: real prose from Debian's documentation packages, and seeded synthetic Chinese.
+
+The prose does not repeat, and its documents have log-normal lengths like a web crawl's. It needs apt-get and dpkg.
+"""
+
+import gzip
+import html
+import json
+import random
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.harness import made
+
+PACKAGES = [
+    "dict-gcide", "dict-wn", "linux-doc-6.1", "python3.11-doc",
+    "manpages-zh", "fortunes-zh", "libreoffice-help-zh-cn",
+]  # fmt: skip
+SOURCES = {
+    "en": ["dictd/*.dict.dz", "doc/*/html/_sources/**/*.txt"],
+    "zh": [
+        "games/fortunes/chinese",
+        "man/zh_CN/*/*.gz",
+        "libreoffice/help/zh-CN/text/**/*.html",
+        "doc/linux-doc-6.1/html/_sources/translations/zh_*/**/*.txt",
+    ],
+}
+FILES_PER_LANGUAGE = 8
+CHINESE = re.compile("[\u4e00-\u9fff]")
+
+
+def lines_of(path: Path) -> Iterator[str]:
+    data = path.read_bytes()
+    text = (gzip.decompress(data) if path.suffix in {".gz", ".dz"} else data).decode(errors="replace")
+    if path.suffix == ".html":
+        text = html.unescape(re.sub(r"<[^>]+>", "", text))
+    for line in re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines():
+        if words := line.split():
+            yield " ".join(words)
+
+
+def documents(share: Path, language: str, rng: random.Random) -> Iterator[str]:
+    paths = sorted(p for pattern in SOURCES[language] for p in share.glob(pattern) if p.is_file())
+    lines = (line for path in paths for line in lines_of(path))
+    if language == "zh":
+        lines = iter(dict.fromkeys(line for line in lines if CHINESE.search(line)))
+    else:
+        lines = (line for line in lines if not CHINESE.search(line))
+    document: list[str] = []
+    room = rng.lognormvariate(7.7, 1.0)
+    for line in lines:
+        document.append(line)
+        room -= len(line.encode())
+        if room <= 0:
+            yield "\n".join(document)
+            document, room = [], rng.lognormvariate(7.7, 1.0)
+
+
+def _build(out: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run(["apt-get", "download", "-qq", *PACKAGES], cwd=scratch, check=True)
+        for deb in Path(scratch).glob("*.deb"):
+            subprocess.run(["dpkg", "-x", deb, scratch], check=True)
+        for language in SOURCES:
+            rng = random.Random(0)
+            texts = list(documents(Path(scratch, "usr/share"), language, rng))
+            rng.shuffle(texts)
+            (out / language).mkdir(parents=True, exist_ok=True)
+            step = -(-len(texts) // FILES_PER_LANGUAGE)
+            for n in range(FILES_PER_LANGUAGE):
+                table = pa.table({"text": texts[n * step : (n + 1) * step]})
+                pq.write_table(table, out / language / f"train-{n:05d}.parquet", row_group_size=1000)
+            with open(out / f"{language}.jsonl", "w", encoding="utf-8") as jsonl:
+                jsonl.writelines(json.dumps({"text": t}, ensure_ascii=False) + "\n" for t in texts)
+            print(f"{language}: {len(texts):,} documents, {sum(len(t.encode()) for t in texts) / 1e6:.1f} MB")
+
+
+def corpus() -> Path:
+    """A folder with en/*.parquet (103 MB of text), zh/*.parquet (8 MB), and the same rows as en.jsonl and zh.jsonl."""
+    return made("corpus", _build)
+
+
+def repeated(times: int) -> Path:
+    """The English files, `times` over. Fast tokenizers cache words, so label any run on this as repeated text."""
+
+    def link(out: Path) -> None:
+        out.mkdir()
+        for copy in range(times):
+            for file in sorted((corpus() / "en").iterdir()):
+                (out / f"{copy:03d}-{file.name}").hardlink_to(file)
+
+    return made(f"en-x{times}", link)
+
+
+def synthetic_chinese(megabytes: int) -> Path:
+    """Characters drawn by Zipf's law. No phrase comes twice, which is the worst case for an engine's cache."""
+
+    def write(out: Path) -> None:
+        out.mkdir()
+        rng = np.random.default_rng(0)
+        odds = 1 / np.arange(10, 5010)
+        for number in range(megabytes // 30):
+            points = (0x4E00 + rng.choice(len(odds), 10_000_000, p=odds / odds.sum())).astype("<u4")
+            points[rng.random(len(points)) < 0.08] = ord("，")
+            text = points.tobytes().decode("utf-32-le")
+            texts = [text[start : start + 1000] for start in range(0, len(text), 1000)]
+            pq.write_table(pa.table({"text": texts}), out / f"{number:03d}.parquet", row_group_size=1000)
+
+    return made(f"zh-synthetic-{megabytes}", write)

@@ -1,0 +1,88 @@
+"""Trying a storage request again, and explaining it when that does not help."""
+
+from __future__ import annotations
+
+import errno
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import tenacity
+
+from etl.base.errors import EtlError, StorageError
+from etl.base.secrets import redact
+
+T = TypeVar("T")
+ATTEMPTS = 5
+FIRST_WAIT = 0.5
+
+log = logging.getLogger("etl")
+
+_CREDENTIALS = "Check the credentials and their rights (for S3: AWS_ACCESS_KEY_ID, AWS_PROFILE, --endpoint-url)."
+_DISK = "Free some space and run the same command again."
+# What no retry cures, by errno or by the name of the class, so that no client library is imported here.
+_FINAL: dict[int | str, str] = {
+    errno.ENOSPC: _DISK,
+    errno.EDQUOT: _DISK,
+    errno.EFBIG: _DISK,
+    errno.EROFS: "Choose a place that can be written.",
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+    "PermissionError": _CREDENTIALS,
+    "NoCredentialsError": _CREDENTIALS,
+    "PartialCredentialsError": _CREDENTIALS,
+    "ProfileNotFound": _CREDENTIALS,
+    "GatedRepoError": "Ask for access on its Hub page, then set HF_TOKEN or run `hf auth login`.",
+    "FileNotFoundError": "Check the path.",
+    "IsADirectoryError": "Check the path.",
+    "NotADirectoryError": "Check the path.",
+    "FileExistsError": "Check the path.",
+    "ParamValidationError": "Check the path.",
+    "ValueError": "Check the path and the storage settings.",
+    "TypeError": "Check the storage settings.",
+    "NotImplementedError": "This kind of storage cannot do that.",
+}
+
+
+def retried(action: Callable[[], T], doing: str, options: Mapping[str, Any] | None = None) -> T:
+    """Run an idempotent storage request with backoff. `doing` completes "Cannot ...", as in "read a.jsonl"."""
+
+    def announce(state: tenacity.RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
+        log.info("Retrying to %s in %.1f s: %s", doing, state.upcoming_sleep, redact(str(error), options))
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        wait=tenacity.wait_exponential(FIRST_WAIT) + tenacity.wait_random(0, FIRST_WAIT),
+        before_sleep=announce,
+        reraise=True,
+    )
+    with explained(doing, options):
+        return retrying(action)
+
+
+@contextmanager
+def explained(doing: str, options: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Turn whatever a storage client raises into a `StorageError` that holds no secret."""
+    try:
+        yield
+    except EtlError:
+        raise
+    except Exception as error:  # noqa: BLE001 - every fsspec backend has exceptions of its own
+        advice = _advice(error) or "Check the connection and run the same command again."
+        cause = " ".join((getattr(error, "strerror", None) or str(error) or type(error).__name__).split())
+        message = redact(f"Cannot {doing}: {cause.rstrip('.')}. {advice}", options)
+        raise StorageError(message, writing=doing.startswith("write")) from None
+
+
+def _advice(error: BaseException) -> str | None:
+    for mark in (getattr(error, "errno", None), *(kind.__name__ for kind in type(error).__mro__)):
+        if mark in _FINAL:
+            return _FINAL[mark]
+    status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
+    return {401: _CREDENTIALS, 403: _CREDENTIALS, 404: "Check the path."}.get(status or 0)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not isinstance(error, EtlError) and _advice(error) is None

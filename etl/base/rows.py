@@ -1,0 +1,120 @@
+"""The row convention: each row carries where it came from and, once rejected, why.
+
+A stage marks a row and later stages pass it by. Sinks write none of these columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.base.errors import InputError
+
+SOURCE, POSITION, REASON, DETAIL = "_source", "_position", "_reason", "_detail"
+LEDGER = pa.schema([(SOURCE, pa.string()), (POSITION, pa.int64()), (REASON, pa.string()), (DETAIL, pa.string())])
+TOKENS = "_tokens"
+"""How many tokens a row of text holds."""
+CUT = "_cut"
+"""True where a row lost tokens to the maximum length."""
+BOOKKEEPING = (*LEDGER.names, TOKENS, CUT)
+DROPPED_BY_USER = "dropped_by_user"
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """A pandas view of the same buffers. Arrow types keep Dask from turning lists and bytes into strings."""
+    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True, use_threads=False)
+
+
+def to_table(frame: pd.DataFrame) -> pa.Table:
+    """The frame's columns, without its index or the pandas metadata that makes list columns unreadable."""
+    return pa.table({str(name): pa.array(column, from_pandas=True) for name, column in frame.items()})
+
+
+def with_ledger(table: pa.Table, source: str | None = None, positions: Any = None) -> pa.Table:
+    """`table` with the ledger columns that it lacks."""
+    rows = table.num_rows
+    for field in LEDGER:
+        if field.name in table.column_names:
+            values = table[field.name].cast(field.type)
+        elif field.name == POSITION:
+            values = pa.array(np.arange(rows) if positions is None else positions, pa.int64())
+        else:
+            values = pa.repeat(pa.scalar(source if field.name == SOURCE else None, field.type), rows)
+        table = with_column(table, field.name, values)
+    return table
+
+
+def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, values)
+    return table.append_column(name, values)
+
+
+def data_of(table: pa.Table) -> pa.Table:
+    """The columns that a sink writes."""
+    return table.select([name for name in table.column_names if name not in BOOKKEEPING])
+
+
+def alive(table: pa.Table) -> npt.NDArray[np.bool_]:
+    """Which rows no stage has rejected."""
+    return np.asarray(table[REASON].is_null())
+
+
+def kept(table: pa.Table) -> pa.Table:
+    return table if table[REASON].null_count == table.num_rows else table.filter(table[REASON].is_null())
+
+
+def rejected(table: pa.Table) -> pa.Table:
+    return table.filter(table[REASON].is_valid())
+
+
+def reject(table: pa.Table, mask: Any, reason: Any, detail: Any = None) -> pa.Table:
+    """Mark the rows where `mask` is true, unless they are marked already.
+
+    `reason` and `detail` are each one string, or a column with a value for every row.
+    """
+    mask = mask if isinstance(mask, pa.Array | pa.ChunkedArray) else pa.array(mask, pa.bool_())
+    new = pc.and_(pc.fill_null(mask, False), table[REASON].is_null())
+    if not pc.any(new).as_py():
+        return table
+    table = with_column(table, REASON, pc.if_else(new, reason, table[REASON]))
+    return table if detail is None else with_column(table, DETAIL, pc.if_else(new, detail, table[DETAIL]))
+
+
+def reject_without_text(table: pa.Table, column: str) -> pa.Table:
+    """Mark the rows that give a text stage nothing to work on."""
+    text = table[column] if is_text(table[column].type) else table[column].cast(pa.string())
+    table = reject(with_column(table, column, text), text.is_null(), "missing_text")
+    return reject(table, pc.equal(pc.binary_length(text), 0), "empty_text")
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def token_counts(table: pa.Table) -> npt.NDArray[np.int64] | None:
+    """The real tokens in each row, read from the data where it holds tokens. None where nothing tells."""
+    names = [field.name for field in table.schema if pa.types.is_nested(field.type)]
+    if "input_ids" not in names:
+        return np.asarray(table[TOKENS].fill_null(0), np.int64) if TOKENS in table.column_names else None
+    lengths = np.asarray(pc.list_value_length(table["input_ids"]).fill_null(0), np.int64)
+    if "attention_mask" not in names or not lengths.any():
+        return lengths
+    mask = np.asarray(pc.list_flatten(table["attention_mask"]))
+    if lengths.min() == lengths.max():
+        return np.asarray(mask.reshape(len(lengths), -1).sum(axis=1, dtype=np.int32), np.int64)
+    return np.diff(np.concatenate([[0], np.cumsum(mask)])[np.concatenate([[0], np.cumsum(lengths)])])
+
+
+def no_such_column(where: str, name: str, present: Sequence[str], option: str = "--text-column") -> InputError:
+    shown = [column for column in present if column not in BOOKKEEPING]
+    usual = (name.lower(), "text", "content", "body", "document")
+    guess = next((column for wanted in usual for column in shown if column.lower() == wanted), "NAME")
+    advice = f"Pass {option} {guess}." if option == "--text-column" else f"Check {option}."
+    return InputError(f"{where} has no column {name!r} (it has: {', '.join(shown[:30]) or 'none'}). {advice}")

@@ -1,0 +1,36 @@
+"""Keeping credentials out of manifests, logs and errors."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+_SECRET_NAME = re.compile(r"secret|token|password|key|credential", re.IGNORECASE)
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
+# A shorter value would also match ordinary words in a message.
+_SHORTEST_SECRET = 8
+
+
+def public_url(url: str) -> str:
+    """`url` without its user, password and query, any of which can hold a credential."""
+    return _QUERY.sub(r"\1", _USER_INFO.sub("", url)) if "://" in url else url
+
+
+def redact(text: str, options: Mapping[str, Any] | None = None) -> str:
+    """`text` without the credentials in its URLs, in the environment or in the storage `options`."""
+    for secret in (*(os.environ.get(name, "") for name in _SECRET_VARIABLES), *_secrets_in(options or {})):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return public_url(text)
+
+
+def _secrets_in(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secrets_in(value)
+        elif isinstance(value, str) and _SECRET_NAME.search(name):
+            yield value

@@ -1,0 +1,369 @@
+"""Files and folders on any fsspec storage, with retries and atomic writes."""
+
+from __future__ import annotations
+
+import io
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
+
+from etl.base.errors import InputError, UsageError
+from etl.base.retry import explained, retried
+from etl.base.secrets import public_url
+from etl.base.sizes import MIB
+
+T = TypeVar("T")
+R = TypeVar("R")
+Where: TypeAlias = "str | os.PathLike[str] | Location"
+Write: TypeAlias = "Callable[[bytes | bytearray | memoryview], object]"
+
+# S3 allows 10,000 parts, so one streamed object can reach 312 GiB.
+UPLOAD_PART = 32 * MIB
+_REQUESTS_AT_ONCE = 32
+_VERSION_FIELDS = ("ETag", "etag", "blob_id", "generation", "md5Hash", "mtime", "LastModified", "last_modified")
+_S3_DEFAULTS = {
+    "max_pool_connections": 64,
+    # Several S3-compatible stores refuse the checksums that botocore sends unasked.
+    "request_checksum_calculation": "when_required",
+    "response_checksum_validation": "when_required",
+    "retries": {"max_attempts": 1},
+}
+
+
+class Entry(NamedTuple):
+    """What a listing tells about a file. `version` changes whenever the content does."""
+
+    size: int
+    version: str
+
+
+@dataclass(frozen=True)
+class Location:
+    """A local path or an fsspec URL, with the options that open it. Its `str` holds no secret."""
+
+    url: str = field(repr=False)
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, where: Where, options: Mapping[str, Any] | None = None) -> Location:
+        if isinstance(where, Location):
+            return where
+        url = os.fspath(where).removeprefix("file://")
+        if not url:
+            raise UsageError("A path is empty. Name a file, a folder or a URL.")
+        if "://" in url:
+            return cls(url.rstrip("/"), dict(options or {}))
+        # Links stay unresolved, since an input is known by the path given.
+        return cls(os.path.abspath(Path(url).expanduser()), dict(options or {}))  # noqa: PTH100
+
+    def __str__(self) -> str:
+        return public_url(self.url)
+
+    def __truediv__(self, name: str) -> Location:
+        return replace(self, url=f"{self.url.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        return replace(self, url=self.url.rpartition("/")[0] or "/")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def is_s3(self) -> bool:
+        return self.url.startswith(("s3://", "s3a://"))
+
+    def resolve(self) -> tuple[Any, str]:
+        """The fsspec filesystem, and this location's path in it."""
+        import fsspec
+
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        options = dict(self.options)
+        if self.is_s3:
+            config = {**_S3_DEFAULTS, **options.get("config_kwargs", {})}
+            options = {"use_listings_cache": False, "max_concurrency": 1, **options, "config_kwargs": config}
+        else:
+            options.pop("endpoint_url", None)
+        try:
+            return cast(tuple[Any, str], fsspec.core.url_to_fs(self.url, **options))
+        except (ImportError, ValueError) as error:
+            raise UsageError(f"Cannot open {self}: {public_url(str(error))}") from None
+
+    def request(self, verb: str, action: Callable[[Any, str], T]) -> T:
+        """`action(filesystem, path)`, retried. It must be safe to repeat."""
+        return retried(lambda: action(*self.resolve()), f"{verb} {self}", self.options)
+
+    def stat(self) -> Entry | None:
+        """This file's entry, or None for a folder or for nothing."""
+
+        def look(fs: Any, path: str) -> Entry | None:
+            try:
+                info = fs.info(path)
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            return _entry(info) if info["type"] == "file" else None
+
+        return self.request("read", look)
+
+    def listing(self) -> dict[str, Entry]:
+        """Every file below this folder, by its path from here. A folder that does not exist is empty."""
+
+        def find(fs: Any, path: str) -> dict[str, Entry]:
+            root = path.rstrip("/") + "/"
+            found = fs.find(path, detail=True).items()
+            return {
+                name[len(root) :]: _entry(info) for name, info in found if name.startswith(root) and name[-1] != "/"
+            }
+
+        return dict(sorted(self.request("list", find).items()))
+
+    def glob(self) -> list[tuple[Location, Entry | None]]:
+        """What this pattern matches, sorted. A folder has no entry."""
+
+        def match(fs: Any, path: str) -> list[tuple[Location, Entry | None]]:
+            prefix = self.url.removesuffix(path) if self.url.endswith(path) else fs.unstrip_protocol("")
+            return [
+                (replace(self, url=prefix + name), None if info["type"] == "directory" else _entry(info))
+                for name, info in sorted(fs.glob(path, detail=True).items())
+            ]
+
+        return self.request("list", match)
+
+    def read(self) -> bytes:
+        return self.request("read", lambda fs, path: bytes(fs.cat_file(path)))
+
+    def open(self, size: int) -> BinaryIO:
+        """An unbuffered, seekable reader of a file of `size` bytes. Each remote read is one retried request."""
+        if not self.is_local:
+            return cast(BinaryIO, _Ranges(self, size))
+        file = retried(lambda: Path(self.url).open("rb", buffering=0), f"read {self}")  # noqa: SIM115
+        if os.fstat(file.fileno()).st_size != size:
+            file.close()
+            raise _changed(self)
+        return file
+
+    def write(self, data: bytes | memoryview, scratch: Location | None = None) -> None:
+        """Publish `data` in one step."""
+        if self.is_local:
+            with self.publish(scratch) as write:
+                write(data)
+        else:
+            self.request("write", lambda fs, path: _put(fs, path, bytes(data)))
+
+    @contextmanager
+    def publish(self, scratch: Location | None = None) -> Iterator[Write]:
+        """Give a function that appends bytes. The file appears whole when the block ends, or not at all.
+
+        A local file is written in `scratch` first, or beside itself.
+        """
+        doing = f"write {self}"
+        with explained(doing, self.options):
+            upload = _LocalUpload(self, scratch or self.parent) if self.is_local else _RemoteUpload(self)
+
+        def write(data: bytes | bytearray | memoryview) -> None:
+            with explained(doing, self.options):
+                upload.write(data)
+
+        try:
+            yield write
+            with explained(doing, self.options):
+                upload.commit()
+        except BaseException:
+            upload.discard()
+            raise
+
+    def delete(self) -> None:
+        """Remove this file, if it is there."""
+
+        def remove(fs: Any, path: str) -> None:
+            with suppress(FileNotFoundError):
+                fs.rm_file(path)
+
+        self.request("delete", remove)
+
+    def abort_uploads(self) -> None:
+        """Drop the invisible, billed parts of S3 uploads that a killed process left below this folder."""
+
+        def abort(fs: Any, path: str) -> None:
+            bucket, _, prefix = path.partition("/")
+            # The right to list uploads is often withheld, and a job can do without it.
+            with suppress(PermissionError, FileNotFoundError):
+                for upload in fs.list_multipart_uploads(bucket):
+                    if upload["Key"].startswith(f"{prefix}/" if prefix else ""):
+                        fs.abort_mpu(bucket, upload["Key"], upload["UploadId"])
+
+        if self.is_s3:
+            self.request("list", abort)
+
+
+def concurrently(action: Callable[[T], R], items: Iterable[T], *, local: bool = False) -> list[R]:
+    """`action` on each item, in order, overlapping the waits unless the storage is `local`."""
+    items = list(items)
+    # Even a local path may be a network disk, but a task for each small file costs more than reading it.
+    step = 256 if local else 1
+    batches = [items[start : start + step] for start in range(0, len(items), step)]
+    if len(batches) <= 1:
+        return [action(item) for item in items]
+    with ThreadPoolExecutor(8 if local else _REQUESTS_AT_ONCE) as pool:
+        return [result for batch in pool.map(lambda some: [action(one) for one in some], batches) for result in batch]
+
+
+def sync_folder(path: Path) -> None:
+    """Make a rename in `path` survive a power cut. Windows cannot open a folder, and does not need to."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _entry(info: Mapping[str, Any]) -> Entry:
+    version = next((info[name] for name in _VERSION_FIELDS if info.get(name)), "")
+    return Entry(-1 if info.get("size") is None else int(info["size"]), str(version).strip('"'))
+
+
+def _changed(location: Location) -> InputError:
+    return InputError(f"{location} changed while the job ran. Run the same command again.", str(location))
+
+
+def _put(fs: Any, path: str, data: bytes) -> None:
+    if "s3" not in fs.protocol:
+        fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+    fs.pipe_file(path, data)
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, location: Location, size: int) -> None:
+        self.location, self.size, self.position = location, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self.position
+        stop = self.size if size < 0 else min(self.size, start + size)
+        if start >= stop:
+            return b""
+        data: bytes = self.location.request("read", lambda fs, path: self._fetch(fs, path, start, stop))
+        if len(data) == self.size:  # a web server may ignore the range
+            data = data[start:stop]
+        if len(data) != stop - start:
+            raise _changed(self.location)
+        self.position = stop
+        return data
+
+    def _fetch(self, fs: Any, path: str, start: int, stop: int) -> Any:
+        if not self.location.url.startswith("hf://"):
+            return fs.cat_file(path, start=start, end=stop)
+        # The Hub's `cat_file` asks its rate-limited API for the size, and then reads megabytes ahead.
+        with fs.open(path, "rb", cache_type="none", size=self.size) as file:
+            file.seek(start)
+            return file.read(stop - start)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class _LocalUpload:
+    def __init__(self, target: Location, scratch: Location) -> None:
+        self.target = Path(target.url)
+        self.temporary = Path(scratch.url, f".{uuid.uuid4().hex}.tmp")
+        self.temporary.parent.mkdir(parents=True, exist_ok=True)
+        self.file = self.temporary.open("wb")
+        self.unsent = 0
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        self.unsent += self.file.write(data)
+        if self.unsent >= UPLOAD_PART and hasattr(os, "posix_fadvise"):
+            # This starts the write to disk, so that the closing fsync of a large file is not one long stall.
+            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self.unsent = 0
+
+    def commit(self) -> None:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self.file.close()
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        self.temporary.replace(self.target)
+        sync_folder(self.target.parent)
+
+    def discard(self) -> None:
+        self.temporary.unlink(missing_ok=True)
+        with suppress(OSError):  # a full disk refuses the last buffer too, and the first error is on its way up
+            self.file.close()
+
+
+class _RemoteUpload:
+    """One request for a small file. A large one goes to S3 in parts, and to other stores through their own writer."""
+
+    def __init__(self, target: Location) -> None:
+        self.target, self.buffer = target, bytearray()
+        self.parts: list[dict[str, Any]] = []
+        self.upload: dict[str, str] = {}
+        self.file: Any = None
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        self.buffer += data
+        while len(self.buffer) >= UPLOAD_PART:
+            self._send()
+
+    def commit(self) -> None:
+        if not self.upload and self.file is None:
+            self.target.write(memoryview(self.buffer))
+            return
+        if self.buffer:
+            self._send()
+        if self.file is None:
+            self._s3("complete_multipart_upload", MultipartUpload={"Parts": self.parts})
+        else:
+            self.file.close()
+            self.file.commit()
+
+    def discard(self) -> None:
+        # The error that led here is on its way up, and `abort_uploads` clears what this cannot.
+        with suppress(Exception):
+            if self.file is not None:
+                self.file.discard()
+            elif self.upload:
+                self.target.resolve()[0].call_s3("abort_multipart_upload", **self.upload)
+
+    def _send(self) -> None:
+        part = bytes(memoryview(self.buffer)[:UPLOAD_PART])
+        del self.buffer[:UPLOAD_PART]
+        fs, path = self.target.resolve()
+        if not self.target.is_s3:
+            self.file = self.file or fs.open(path, "wb", autocommit=False)
+            self.file.write(part)
+            return
+        if not self.upload:
+            bucket, _, key = path.partition("/")
+            started = self._s3("create_multipart_upload", Bucket=bucket, Key=key)
+            self.upload = {"Bucket": bucket, "Key": key, "UploadId": started["UploadId"]}
+        number = len(self.parts) + 1
+        self.parts.append({"PartNumber": number, "ETag": self._s3("upload_part", PartNumber=number, Body=part)["ETag"]})
+
+    def _s3(self, method: str, **arguments: Any) -> Any:
+        return self.target.request(
+            "write", lambda fs, _: fs.call_s3(method, fs.s3_additional_kwargs, **self.upload, **arguments)
+        )

@@ -1,0 +1,23 @@
+"""`etl rejects`."""
+
+from __future__ import annotations
+
+import json
+
+import click
+
+from etl.cli import options, outputs
+
+
+@click.command("rejects")
+@outputs.argument
+@click.option("--reason", "reasons", type=options.NAMES, default=(), help="Only the rows with these reasons.")
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+def command(out: str, endpoint_url: str | None, reasons: tuple[str, ...]) -> None:
+    """Print each rejected row of OUT as a line of JSON."""
+    from etl.run.audit import rejects
+
+    for folder in outputs.find(out, endpoint_url):
+        for row in rejects(folder):
+            if not reasons or row["reason"] in reasons:
+                click.echo(json.dumps(row, ensure_ascii=False))

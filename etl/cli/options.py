@@ -1,0 +1,98 @@
+"""Flags that several commands share, each declared once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from etl.base.errors import UsageError
+from etl.base.sizes import parse_count, parse_size
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType[Any]):
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except UsageError as error:
+            self.fail(str(error), param, ctx)
+        except ValueError:
+            self.fail(f"{value!r} is not of the form {self.name.upper()}.", param, ctx)
+
+
+SIZE = Parsed("size", parse_size)
+COUNT = Parsed("count", parse_count)
+NAMES = Parsed("name,...", lambda text: tuple(name.strip() for name in text.split(",") if name.strip()))
+NUMBERS = Parsed("number,...", lambda text: tuple(map(float, text.split(","))))
+POSITIVE = click.IntRange(min=1)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Move these flags out of a command's keyword arguments."""
+    return {name: flags.pop(name) for name in names}
+
+
+inputs = click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+output = click.option("-o", "--output", "out", required=True, metavar="OUT", help="A local folder or an fsspec URL.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+endpoint = click.option("--endpoint-url", metavar="URL", help="The address of an S3-compatible store.")
+seed = click.option("--seed", default=0, show_default=True, help="Decides whatever is random.")
+keep = click.option("--keep", type=NAMES, default=(), metavar="COLUMN,...", help="Columns to pass through.")
+
+READING = ("text_column", "split_size", "split", "config", "revision")
+reading = together(
+    click.option("--text-column", default="text", show_default=True, metavar="NAME", help="The column with the text."),
+    click.option("--split-size", type=SIZE, default="16MiB", show_default=True, help="About how much one task reads."),
+    click.option("--split", metavar="NAME", help="The split of a Hub data set.  [default: train]"),
+    click.option("--config", metavar="NAME", help="The configuration of a Hub data set."),
+    click.option("--revision", metavar="NAME", help="The branch, tag or commit of a Hub data set."),
+)
+
+TOKENIZER = ("tokenizer", "engine", "trust_remote_code")
+
+
+def tokenizer(required: bool) -> Callable[[F], F]:
+    engines = ["auto", "fastokens", "gigatoken", "tokie", "tokenizers", "transformers", "reference"]
+    return together(
+        click.option("--tokenizer", required=required, metavar="NAME_OR_DIR", help="A Hub name or a local folder."),
+        click.option("--engine", type=click.Choice(engines), default="auto", help="By default, the fastest exact one."),
+        click.option("--trust-remote-code", is_flag=True, help="Let the tokenizer run code of its own."),
+    )
+
+
+FILTERS = ("min_chars", "max_chars", "max_repeated")
+
+
+def filters(min_chars: int, max_repeated: float) -> Callable[[F], F]:
+    return together(
+        click.option(
+            "--min-chars",
+            type=click.IntRange(min=0),
+            default=min_chars,
+            show_default=True,
+            help="Reject shorter texts; 0 for no limit.",
+        ),
+        click.option("--max-chars", type=COUNT, help="Reject longer texts."),
+        click.option(
+            "--max-repeated",
+            type=click.FloatRange(0, 1, min_open=True),
+            default=max_repeated,
+            show_default=True,
+            help="Reject texts with a larger share of repeated characters; 1 for no limit.",
+        ),
+    )

@@ -1,0 +1,146 @@
+"""What every job command does around its job: the shared flags, the cluster, the log and the summary."""
+
+from __future__ import annotations
+
+import functools
+import json
+import logging
+import multiprocessing
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from etl.base.errors import EtlError, IncompleteError, UsageError
+from etl.cli import options
+
+if TYPE_CHECKING:
+    from etl.run.summary import Summary
+
+_job_flags = options.together(
+    click.option("--workers", type=options.POSITIVE, help="Worker processes.  [default: one for each core]"),
+    click.option("--memory-limit", type=options.SIZE, help="Memory for each worker, such as 2GB."),
+    click.option("--scheduler", metavar="ADDRESS", help="Use this running Dask scheduler."),
+    click.option("--spill-dir", type=click.Path(file_okay=False), help="A place for temporary files."),
+    options.endpoint,
+    click.option("--log-file", type=click.Path(dir_okay=False), help="Append progress, retries and the summary here."),
+    click.option("--digits", type=click.IntRange(1, 12), help="At least this many digits in file names."),
+    click.option("--skip", is_flag=True, help="Accept the loss of units that keep failing."),
+    click.option("--overwrite", is_flag=True, help="Delete what an earlier job wrote, and start again."),
+    click.option("--dry-run", is_flag=True, help="Check and plan, but write nothing."),
+    options.as_json,
+)
+
+log = logging.getLogger("etl")
+
+
+def job(function: Callable[..., Summary | Sequence[Summary]]) -> Callable[..., None]:
+    """Make a job of a command. It gets its own flags and `controls`, the keyword arguments for its sink.
+
+    Put it directly above the function, so that the help lists the command's own flags first.
+    """
+
+    @_job_flags
+    @functools.wraps(function)
+    def run(*, as_json: bool, log_file: str | None, endpoint_url: str | None, **flags: Any) -> None:
+        from etl.run.request import ClusterOptions, use_cluster
+
+        cluster = ClusterOptions(**options.take(flags, "workers", "memory_limit", "scheduler", "spill_dir"))
+        controls = options.take(flags, "overwrite", "skip", "dry_run", "digits")
+        controls["storage_options"] = storage_options(endpoint_url)
+        start_logging(log_file)
+        try:
+            with use_cluster(cluster):
+                result = function(controls=controls, **flags)
+        except EtlError as error:
+            if as_json:
+                done = error.summary.to_dict() if isinstance(error, IncompleteError) and error.summary else {}
+                click.echo(json.dumps({**done, "complete": False, "error": str(error)}, ensure_ascii=False))
+            raise
+        for summary in result if isinstance(result, Sequence) else [result]:
+            log.info("%s", summary)
+            show(summary, as_json)
+
+    return run
+
+
+def show(summary: Summary, as_json: bool) -> None:
+    click.echo(json.dumps(summary.to_dict(), ensure_ascii=False) if as_json else str(summary))
+
+
+def storage_options(endpoint_url: str | None) -> dict[str, Any]:
+    if endpoint_url and not endpoint_url.startswith(("http://", "https://")):
+        raise UsageError("--endpoint-url must start with http:// or https://.")
+    return {"endpoint_url": endpoint_url} if endpoint_url else {}
+
+
+def reading(flags: dict[str, Any], controls: Mapping[str, Any]) -> dict[str, Any]:
+    """Move the arguments for `etl.read` out of a command's flags."""
+    return {
+        **options.take(flags, *options.READING),
+        "skip": controls["skip"],
+        "storage_options": controls["storage_options"],
+    }
+
+
+def start_logging(log_file: str | None) -> None:
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    terminal = logging.StreamHandler()
+    terminal.addFilter(lambda record: record.levelno >= logging.WARNING or hasattr(record, "announce"))
+    log.handlers = [terminal]
+    # Dask reports what it recovers from, and what it does not recover from reaches the user as an error.
+    others = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio", "bokeh", "py.warnings")]
+    logging.captureWarnings(True)
+    handler: logging.Handler = logging.NullHandler()
+    if log_file:
+        try:
+            handler = logging.FileHandler(log_file, encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"Cannot write the log file {log_file}: {error.strerror}.") from None
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        log.addHandler(handler)
+    for logger in others:
+        logger.handlers, logger.propagate = [handler], False
+
+
+@contextmanager
+def loading_tokenizer(flags: dict[str, Any], worker_modules: Sequence[str]) -> Iterator[Callable[[], Any]]:
+    """Load the tokenizer in another process, since importing transformers takes as long as importing Dask."""
+    from etl.run.request import warm_up
+
+    name, *rest = options.take(flags, *options.TOKENIZER).values()
+    with ExitStack() as stack:
+        # Nothing has started a thread yet, so a fork is safe, and it needs no imports of its own.
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        receiver, sender = context.Pipe(duplex=False)
+        if name is not None:
+            process = context.Process(target=_send_tokenizer, args=(sender, name, *rest), daemon=True)  # type: ignore[attr-defined]
+            process.start()
+            stack.callback(process.kill)
+        sender.close()
+        warm_up(worker_modules)
+
+        def wait() -> Any:
+            try:
+                result = None if name is None else receiver.recv()
+            except EOFError:
+                raise EtlError(f"The process that loaded the tokenizer {name} died. Try --engine reference.") from None
+            if isinstance(result, EtlError):
+                raise result
+            return result
+
+        yield wait
+
+
+def _send_tokenizer(sender: Any, *arguments: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    from etl.text.tokenizer import load_tokenizer
+
+    try:
+        sender.send(load_tokenizer(*arguments))
+    except EtlError as error:
+        sender.send(error)

@@ -1,0 +1,73 @@
+"""`write_jsonl`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Unpack
+
+import dask.dataframe as dd
+import msgspec
+import pyarrow as pa
+import zstandard
+
+from etl.base.errors import UsageError
+from etl.base.storage import Location, Where
+from etl.run.budget import Budget, BudgetOptions
+from etl.run.controls import Controls
+from etl.run.summary import Summary
+from etl.run.write import write
+
+SUFFIXES = {"none": ".jsonl", "zstd": ".jsonl.zst"}
+_BATCH_ROWS = 512
+
+
+@dataclass(frozen=True)
+class JsonLinesParts:
+    suffix: str
+
+    def write(self, table: pa.Table, file: BinaryIO) -> None:
+        packer = zstandard.ZstdCompressor(write_checksum=True).compressobj() if self.suffix.endswith(".zst") else None
+        encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+        for start in range(0, table.num_rows, _BATCH_ROWS):
+            values = zip(*map(_values, table.slice(start, _BATCH_ROWS).columns), strict=True)
+            names = table.column_names
+            lines = encoder.encode_lines([dict(zip(names, row, strict=True)) for row in values])
+            file.write(packer.compress(lines) if packer else lines)
+        if packer:
+            file.write(packer.flush())
+
+
+def write_jsonl(
+    frame: dd.DataFrame | Sequence[dd.DataFrame],
+    out: Where,
+    *,
+    compression: str | None = None,
+    name_by_input: bool = False,
+    **options: Unpack[BudgetOptions],
+) -> Summary:
+    """Run `frame` and write an object a line, in unescaped UTF-8, as `part-00000.jsonl` onward.
+
+    An `out` that ends in `.jsonl` or `.jsonl.zst` is one local file instead. `compression` is `none` or `zstd`.
+    The other options are those of `write_parquet`.
+
+    >>> docs = etl.read("corpus/").pipe(etl.filter_text).pipe(etl.count_tokens, "openai-community/gpt2")
+    >>> etl.write_jsonl(docs, "sample/", tokens="500M", order="shuffled")
+    """
+    if compression not in (None, *SUFFIXES):
+        raise UsageError(f"There is no compression {compression!r}. Choose from {', '.join(SUFFIXES)}.")
+    name = Location.of(out).name.lower()
+    single = next((kind for kind, suffix in SUFFIXES.items() if name.endswith(suffix)), None)
+    if single and compression not in (None, single):
+        raise UsageError(f"With compression {compression}, the file's name must end in {SUFFIXES[compression or '']}.")
+    budget, controls = Budget.among(options)
+    parts = JsonLinesParts(SUFFIXES[single or compression or "none"])
+    return write(frame, out, parts, budget, Controls(**controls), name_by_input=name_by_input, single=bool(single))
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    values: list[Any] = column.to_pylist()
+    if isinstance(column.type, pa.JsonType):
+        # Outside a string a line break is only white space, and inside one it is escaped.
+        return [None if value is None else msgspec.Raw(value.replace("\n", " ").replace("\r", " ")) for value in values]
+    return values

@@ -1,0 +1,254 @@
+"""`etl.read`: files of rows as a Dask dataframe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import dask.dataframe as dd
+import pyarrow as pa
+
+from etl.base import rows
+from etl.base.errors import InputError, UsageError
+from etl.base.inputs import InputFile, Inputs, Split, as_locations, find_files
+from etl.base.sizes import MIB, parse_size
+from etl.base.storage import Location, concurrently
+from etl.run.stage import Reader, Source, Splits
+from etl.sources import columns as typing
+from etl.sources import hub, lines
+from etl.sources.format import Format, Survey
+from etl.sources.jsonl import JsonLines
+from etl.sources.parquet import Parquet
+from etl.sources.plain import PlainText
+
+FORMATS: tuple[Format, ...] = (Parquet(), JsonLines(), PlainText())
+KINDS = "Parquet, JSON Lines or .txt"
+SPLIT_SIZE = 16 * MIB
+# What a row costs in memory beyond its data, so that short rows also bound a partition.
+_ROW_BYTES = 512
+# A partition may grow to this many times the split size once its rows have their final size.
+_GROWTH = 4
+_FILES_IN_A_PARTITION = 256
+# How many files of a kind are looked into. The others are taken to be like them.
+_SURVEYED, _SURVEYED_ON_THE_HUB = 512, 8
+
+
+def read(
+    inputs: Inputs,
+    *,
+    columns: Sequence[str] | None = None,
+    text_column: str = "text",
+    split_size: int | str = SPLIT_SIZE,
+    split: str | None = None,
+    config: str | None = None,
+    revision: str | None = None,
+    skip: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> dd.DataFrame:
+    """A lazy dataframe over Parquet, JSON Lines and plain text: files, folders or globs, local or at any fsspec URL.
+
+    Beside its data, each row has `_source`, `_position`, and `_reason` and `_detail` if it is rejected. Sinks write
+    rejected rows to the ledger, and none of these columns. `split`, `config` and `revision` select from a Hub data
+    set. With `skip`, a damaged file fails its own partition rather than this call.
+
+    >>> docs = etl.read("corpus/*.jsonl.zst", columns=["text", "url"])
+    >>> docs.head()
+    """
+    request = Request(
+        as_locations(inputs, storage_options),
+        None if columns is None else list(dict.fromkeys([columns] if isinstance(columns, str) else columns)),
+        text_column,
+        parse_size(split_size),
+        hub.Selection(split, config, revision),
+        skip,
+    )
+    return Files.find(request).frame()
+
+
+def format_of(name: str) -> Format | None:
+    return next((format for format in FORMATS if name.lower().endswith(format.suffixes)), None)
+
+
+@dataclass(frozen=True)
+class Request:
+    places: Sequence[Location]
+    columns: Sequence[str] | None
+    text_column: str
+    split_size: int
+    selection: hub.Selection
+    skip: bool
+
+
+@dataclass(frozen=True)
+class Files(Source):
+    request: Request
+    label: str
+    files: Sequence[InputFile]
+    schema: pa.Schema
+    surveys: Mapping[str, Survey] = field(repr=False)
+    """One for each file. A file that was not looked into has an estimate without columns."""
+    commits: Mapping[str, str]
+    text_column: str | None = None
+    row_bytes: int = _ROW_BYTES
+    grouped: bool = True
+
+    @classmethod
+    def find(cls, request: Request, pins: Mapping[str, str] | None = None) -> Files:
+        files, commits = _list(request, pins or {})
+        surveys = _survey(files, request)
+        source = cls(
+            request,
+            ", ".join(map(str, request.places)),
+            files,
+            _schema(files, surveys, request),
+            surveys,
+            commits,
+            request.text_column,
+        )
+        if request.columns is None:
+            return source
+        for column in request.columns:
+            source.require(column, "--text-column" if column == request.text_column else "--keep")
+        return replace(source, schema=pa.schema(source.schema.field(name) for name in request.columns))
+
+    def options(self) -> dict[str, Any]:
+        selection = {**vars(self.request.selection), "commits": dict(self.commits)} if self.commits else {}
+        return {"text_column": self.text_column, "split_size": self.request.split_size, **selection}
+
+    def as_planned(self, options: Mapping[str, Any]) -> Source:
+        pins = {place: commit for place, commit in options.get("commits", {}).items() if place in self.commits}
+        if options.get("revision") != self.request.selection.revision or all(self.commits[p] == pins[p] for p in pins):
+            return self
+        return replace(Files.find(self.request, pins), row_bytes=self.row_bytes, grouped=self.grouped)
+
+    def require(self, column: str, option: str) -> None:
+        for file in self.files:
+            survey = self.surveys[file.name]
+            # Other columns may be in some files only, but a file without text is a mistake.
+            lacks = survey.is_certain and survey.rows and column not in survey.schema.names
+            if lacks and option == "--text-column" and not (self.request.skip and column in self.schema.names):
+                raise rows.no_such_column(file.name, column, survey.schema.names, option)
+        if not self.schema.names:
+            raise InputError(f"{self.files[0].name} holds no rows that can be read. Check the input.")
+        super().require(column, option)
+
+    def with_row_bytes(self, size: int) -> Source:
+        return replace(self, row_bytes=max(self.row_bytes, size))
+
+    def for_names_by_input(self) -> Source:
+        return replace(self, grouped=False)
+
+    def plan(self, only: Collection[str] | None = None) -> list[Splits]:
+        partitions: list[list[Split]] = []
+        room = 0.0
+        for file in self.files:
+            if only is not None and file.name not in only:
+                continue
+            survey = self.surveys[file.name]
+            load = max(survey.bytes, survey.rows * self.row_bytes / _GROWTH) / self.request.split_size
+            splits = _format(file).cut(file, survey, max(1, math.ceil(load)))
+            if load > 1 or not self.grouped:
+                partitions += ([split] for split in splits)
+                room = 0
+            elif splits:
+                if load >= room or len(partitions[-1]) >= _FILES_IN_A_PARTITION:
+                    partitions.append([])
+                    room = 1
+                partitions[-1] += splits
+                room -= load
+        return [tuple(splits) for splits in partitions]
+
+    def reader(self) -> Reader:
+        return _ReadSplits(self.schema, self.request.text_column)
+
+
+@dataclass(frozen=True)
+class _ReadSplits:
+    schema: pa.Schema
+    text_column: str
+
+    def __call__(self, splits: Splits, columns: list[str]) -> pa.Table:
+        schema = pa.schema(self.schema.field(name) for name in columns)
+        order = [*columns, *rows.LEDGER.names]
+
+        def one(split: Split) -> pa.Table:
+            return _format(split.file).read(split, schema, self.text_column).select(order)
+
+        tables = concurrently(one, splits, local=all(split.file.location.is_local for split in splits))
+        return pa.concat_tables(tables or [rows.with_ledger(schema.empty_table())])
+
+
+def _format(file: InputFile) -> Format:
+    if format := format_of(file.name):
+        return format
+    raise InputError(
+        f"Cannot tell the format of {file.name} from its name. It must end in .parquet, or in .jsonl, .ndjson, "
+        ".json or .txt with .gz, .zst or nothing after that."
+    )
+
+
+def _list(request: Request, pins: Mapping[str, str]) -> tuple[list[InputFile], dict[str, str]]:
+    def wanted(name: str) -> bool:
+        return format_of(name) is not None
+
+    if request.selection != hub.Selection() and not any(map(hub.is_hub, request.places)):
+        raise UsageError("--split, --config and --revision apply only to an input such as hf://datasets/OWNER/NAME.")
+    files: dict[str, InputFile] = {}
+    commits = {}
+    for place in request.places:
+        if hub.is_hub(place):
+            found, commits[str(place)] = hub.find_files(place, request.selection, wanted, pins.get(str(place)))
+            if not found:
+                raise InputError(f"Found no {KINDS} files at {place}. Check the path, --config and --split.")
+        else:
+            found = find_files(place, wanted, KINDS)
+        files.update((file.name, file) for file in found)
+    return list(files.values()), commits
+
+
+def _survey(files: Sequence[InputFile], request: Request) -> dict[str, Survey]:
+    def look(file: InputFile) -> Survey | None:
+        try:
+            return _format(file).survey(file, request.columns, request.text_column)
+        except InputError:
+            if not request.skip:
+                raise
+            return None
+
+    kinds: dict[tuple[Format, str], list[InputFile]] = {}
+    for file in files:
+        kinds.setdefault((_format(file), lines.compression_of(file.name)), []).append(file)
+    surveys: dict[str, Survey] = {}
+    for (format, _), alike in kinds.items():
+        local = all(file.location.is_local for file in alike)
+        limit = _SURVEYED_ON_THE_HUB if hub.is_hub(alike[0].location) else _SURVEYED
+        chosen = alike if local and format.is_cheap_to_survey else alike[:: math.ceil(len(alike) / limit)]
+        looked = zip(chosen, concurrently(look, chosen, local=local), strict=True)
+        seen = {file: survey for file, survey in looked if survey}
+        stored = max(1, sum(file.size for file in seen))
+        size, count = sum(s.bytes for s in seen.values()) / stored, sum(s.rows for s in seen.values()) / stored
+        blocks = sum(survey.blocks or 0 for survey in seen.values()) / stored
+        for file in alike:
+            guess = Survey(pa.schema([]), size * file.size, max(1, count * file.size), False, round(blocks * file.size))
+            surveys[file.name] = seen.get(file, guess)
+    return surveys
+
+
+def _schema(files: Iterable[InputFile], surveys: Mapping[str, Survey], request: Request) -> pa.Schema:
+    kinds: dict[str, dict[pa.DataType, InputFile]] = {}
+    for file in files:
+        for column in surveys[file.name].schema:
+            if column.name not in rows.BOOKKEEPING:
+                kinds.setdefault(column.name, {}).setdefault(column.type, file)
+    fields = []
+    for name, found in kinds.items():
+        kind = typing.unify(found)
+        if kind is None and all(isinstance(_format(file), JsonLines) for file in found.values()):
+            kind = typing.JSON
+        if kind is None and (request.columns is None or name in request.columns):
+            clash = ", and ".join(f"{kind} in {file.name}" for kind, file in list(found.items())[:3])
+            raise InputError(f"Column {name!r} is {clash}. Read these files apart, or leave the column out.")
+        fields.append((name, kind or pa.null()))
+    return pa.schema(fields)

@@ -1,0 +1,226 @@
+"""The engines that turn text into token ids, and the tokenizers that each is known to serve exactly."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import re
+import tempfile
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Ragged(NamedTuple):
+    """The ids of several texts: text `i` has `ids[offsets[i]:offsets[i + 1]]`."""
+
+    ids: npt.NDArray[np.int32]
+    offsets: npt.NDArray[np.int64]
+
+    @classmethod
+    def of(cls, lists: Sequence[Sequence[int]]) -> Ragged:
+        offsets = np.cumsum([0, *map(len, lists)], dtype=np.int64)
+        return cls(np.fromiter(chain.from_iterable(lists), np.int32, offsets[-1]), offsets)
+
+    @classmethod
+    def join(cls, parts: Sequence[Ragged]) -> Ragged:
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.of([])
+        lengths = np.concatenate([[0], *(part.lengths for part in parts)])
+        return cls(np.concatenate([part.ids for part in parts]), np.cumsum(lengths))
+
+    @property
+    def lengths(self) -> npt.NDArray[np.int64]:
+        return np.diff(self.offsets)
+
+    def row(self, index: int) -> npt.NDArray[np.int32]:
+        return self.ids[self.offsets[index] : self.offsets[index + 1]]
+
+
+class Engine(ABC):
+    """Encodes without special tokens, truncation or padding."""
+
+    package: str
+    cache_growth = 0.0
+    """Bytes of cache that it keeps for each byte of text in a script without spaces."""
+
+    @abstractmethod
+    def __init__(self, definition: bytes) -> None: ...
+
+    @staticmethod
+    def objection(config: dict[str, Any]) -> str | None:
+        """Why it must not serve the tokenizer with this tokenizer.json."""
+        return None
+
+    @abstractmethod
+    def encode(self, texts: pa.Array) -> Ragged: ...
+
+    def doubtful(self, texts: pa.Array, result: Ragged) -> npt.NDArray[np.intp]:
+        """The rows that the reference has to do again."""
+        return np.empty(0, np.intp)
+
+
+class Transformers(Engine):
+    """The tokenizer object itself, for one that tokenizer.json does not describe in full."""
+
+    package = "transformers"
+
+    def __init__(self, definition: bytes) -> None:
+        self._tokenizer = pickle.loads(definition)
+
+    def encode(self, texts: pa.Array) -> Ragged:
+        return Ragged.of(self._tokenizer(texts.to_pylist(), add_special_tokens=False, verbose=False)["input_ids"])
+
+
+class Tokenizers(Engine):
+    """The library that transformers itself calls."""
+
+    package = "tokenizers"
+
+    def __init__(self, definition: bytes) -> None:
+        import tokenizers
+
+        self._tokenizer = tokenizers.Tokenizer.from_buffer(definition)
+
+    def encode(self, texts: pa.Array) -> Ragged:
+        # One at a time, because an encoding takes a hundred times the memory of its ids.
+        encode = self._tokenizer.encode_batch_fast
+        rows = (encode([text], add_special_tokens=False)[0].ids for text in texts.to_pylist())
+        return Ragged.join([Ragged.of([ids]) for ids in rows])
+
+
+class _ByteLevel(Engine):
+    """Some byte-level vocabularies lack rare bytes, which the reference drops and the fast engines refuse.
+
+    Those bytes get ids above the vocabulary, and a row in which one turns up goes to the reference.
+    """
+
+    normalizers: tuple[str | None, ...]
+
+    def __init__(self, definition: bytes) -> None:
+        from tokenizers.pre_tokenizers import ByteLevel
+
+        config = msgspec.json.decode(definition)
+        vocabulary = config["model"]["vocab"]
+        missing = sorted(set(ByteLevel.alphabet()) - vocabulary.keys())
+        if missing:
+            # Added tokens are numbered from the vocabulary's size unless it holds them.
+            vocabulary |= {token["content"]: token["id"] for token in config["added_tokens"]}
+        self._first_stand_in = max(vocabulary.values()) + 1 if missing else None
+        vocabulary |= {byte: number for number, byte in enumerate(missing, self._first_stand_in or 0)}
+        self._load(msgspec.json.encode({**config, "post_processor": None}).decode())
+
+    @abstractmethod
+    def _load(self, definition: str) -> None: ...
+
+    @classmethod
+    def objection(cls, config: dict[str, Any]) -> str | None:  # type: ignore[override]
+        model, splitter = config["model"], config["pre_tokenizer"] or {}
+        steps = splitter.get("pretokenizers", [splitter])
+        if model["type"] != "BPE" or not any(step.get("type") == "ByteLevel" for step in steps):
+            return "serves only byte-level BPE"
+        if model.get("dropout") or model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
+            return "does not serve BPE with dropout or word markers"
+        normalizer = config["normalizer"] or {}
+        kinds = {step.get("type") for step in normalizer.get("normalizers", [normalizer])}
+        if unknown := kinds.difference(cls.normalizers):
+            return f"is not exact with the normalizer {min(unknown)}"
+        return None
+
+    def doubtful(self, texts: pa.Array, result: Ragged) -> npt.NDArray[np.intp]:
+        if self._first_stand_in is None:
+            return super().doubtful(texts, result)
+        places = np.flatnonzero(result.ids >= self._first_stand_in)
+        return np.unique(np.searchsorted(result.offsets, places, side="right") - 1)
+
+
+class Fastokens(_ByteLevel):
+    package = "fastokens"
+    normalizers = (None, "NFC")
+    cache_growth = 1.5
+
+    def _load(self, definition: str) -> None:
+        os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
+        import fastokens
+
+        self._tokenizer = fastokens.Tokenizer.from_json_str(definition)
+
+    def encode(self, texts: pa.Array) -> Ragged:
+        ids, offsets = self._tokenizer.encode_batch_flat(texts.to_pylist())
+        return Ragged(np.frombuffer(ids, "<i4"), np.frombuffer(offsets, "<i8"))
+
+
+class Gigatoken(_ByteLevel):
+    package = "gigatoken"
+    # Its NFC knows newer combining marks than the reference's does, and so orders them differently.
+    normalizers = (None,)
+    cache_growth = 5.0
+
+    def _load(self, definition: str) -> None:
+        import gigatoken
+
+        self._tokenizer = gigatoken.Tokenizer.from_json(definition)
+
+    def encode(self, texts: pa.Array) -> Ragged:
+        import awkward
+
+        found = self._tokenizer.encode_batch(awkward.from_arrow(texts), parallel=False).layout
+        return Ragged(np.asarray(found.content.data).view(np.int32), np.asarray(found.offsets.data, np.int64))
+
+
+class Tokie(Engine):
+    """It differs from the reference on byte-level BPE, on Unigram, and on the newer characters of Unicode."""
+
+    package = "tokie"
+    cache_growth = 1.0
+
+    def __init__(self, definition: bytes) -> None:
+        import tokie
+
+        self._tokenizer = _in_file(definition, tokie.Tokenizer.from_json)
+
+    @staticmethod
+    def objection(config: dict[str, Any]) -> str | None:
+        kinds = tuple((config[part] or {}).get("type") for part in ("model", "normalizer", "pre_tokenizer"))
+        if kinds != ("WordPiece", "BertNormalizer", "BertPreTokenizer"):
+            return "is exact only for BERT's WordPiece"
+        return None if all(token["special"] for token in config["added_tokens"]) else "is not exact with added words"
+
+    def encode(self, texts: pa.Array) -> Ragged:
+        return Ragged.of([row.ids for row in self._tokenizer.encode_batch(texts.to_pylist(), add_special_tokens=False)])
+
+    def doubtful(self, texts: pa.Array, result: Ragged) -> npt.NDArray[np.intp]:
+        return np.flatnonzero(np.asarray(pc.match_substring_regex(texts, _unsettled_characters())))
+
+
+FAST: tuple[type[Engine], ...] = (Fastokens, Gigatoken, Tokie)
+"""The fastest first."""
+ENGINES = {engine.package: engine for engine in (*FAST, Tokenizers, Transformers)}
+
+
+@cache
+def _unsettled_characters() -> str:
+    """A pattern for all but the characters that Unicode 3.2 had and that kept their class, and the first emoji."""
+    category = unicodedata.ucd_3_2_0.category
+    marks = bytearray(category(chr(point)) not in ("Cn", "Co", "Cs") for point in range(0x10000))
+    for point in (0x166D, 0x1734, 0x1885, 0x1886):
+        marks[point] = False
+    spans = [*(run.span() for run in re.finditer(b"\x01+", marks)), (0x1F300, 0x1F650)]
+    return "[^" + "".join(f"\\x{{{start:x}}}-\\x{{{stop - 1:x}}}" for start, stop in spans) + "]"
+
+
+def _in_file(data: bytes, load: Any) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "tokenizer.json")
+        path.write_bytes(data)
+        return load(str(path))

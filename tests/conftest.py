@@ -1,0 +1,90 @@
+import os
+import shutil
+import uuid
+
+import pytest
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    HF_HUB_DISABLE_TELEMETRY="1",
+    TRANSFORMERS_NO_ADVISORY_WARNINGS="1",
+)
+
+from hypothesis import settings
+
+from tests.support import Minio, needs
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def client():
+    """One small cluster for all tests. While it is the active client, sinks run on it."""
+    from etl.run.cluster import local_client
+
+    with local_client(2, 2 * 2**30) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def start_minio(tmp_path_factory):
+    """A function that starts a real MinIO with keys of its own."""
+    program = os.environ.get("MINIO_BIN") or shutil.which("minio")
+    needs(program and os.access(program, os.X_OK), "MinIO is not installed (`make test` installs it with micromamba)")
+    servers = []
+
+    def start():
+        servers.append(Minio(program, tmp_path_factory.mktemp("minio")))
+        servers[-1].start()
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def minio(start_minio):
+    return start_minio()
+
+
+@pytest.fixture
+def bucket(minio):
+    """The URL of a new bucket on the shared MinIO."""
+    name = f"b{uuid.uuid4().hex[:12]}"
+    minio.fs.mkdir(name)
+    return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    """GPT-2 as transformers loads it."""
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def small_tokenizer(tmp_path_factory):
+    """The folder of a byte-level tokenizer that loads in an instant."""
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    from tests.support import documents
+
+    trained = ByteLevelBPETokenizer()
+    trained.train_from_iterator(documents(200), vocab_size=600, special_tokens=["<|end|>"], show_progress=False)
+    folder = tmp_path_factory.mktemp("tokenizer")
+    PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, eos_token="<|end|>").save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def small(small_tokenizer):
+    """That tokenizer, resolved once, for `etl.tokenize` and `etl.count_tokens`."""
+    from etl.text.tokenizer import load_tokenizer
+
+    return load_tokenizer(small_tokenizer)
