@@ -77,7 +77,7 @@ def _build(out: Path) -> None:
             for n in range(FILES_PER_LANGUAGE):
                 table = pa.table({"text": texts[n * step : (n + 1) * step]})
                 pq.write_table(table, out / language / f"train-{n:05d}.parquet", row_group_size=1000)
-            with open(out / f"{language}.jsonl", "w", encoding="utf-8") as jsonl:
+            with (out / f"{language}.jsonl").open("w", encoding="utf-8") as jsonl:
                 jsonl.writelines(json.dumps({"text": t}, ensure_ascii=False) + "\n" for t in texts)
             print(f"{language}: {len(texts):,} documents, {sum(len(t.encode()) for t in texts) / 1e6:.1f} MB")
 

@@ -28,7 +28,14 @@ DROPPED_BY_USER = "dropped_by_user"
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """A pandas view of the same buffers. Arrow types keep Dask from turning lists and bytes into strings."""
-    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True, use_threads=False)
+    return table.to_pandas(types_mapper=_pandas_type, ignore_metadata=True, use_threads=False)
+
+
+def _pandas_type(kind: pa.DataType) -> Any:
+    if not pa.types.is_integer(kind):
+        return pd.ArrowDtype(kind)
+    # pandas has no `%` for Arrow integers, and a user's own step is likely to want it.
+    return pd.api.types.pandas_dtype(f"{'' if pa.types.is_signed_integer(kind) else 'U'}Int{kind.bit_width}")
 
 
 def to_table(frame: pd.DataFrame) -> pa.Table:
@@ -109,7 +116,8 @@ def token_counts(table: pa.Table) -> npt.NDArray[np.int64] | None:
     mask = np.asarray(pc.list_flatten(table["attention_mask"]))
     if lengths.min() == lengths.max():
         return np.asarray(mask.reshape(len(lengths), -1).sum(axis=1, dtype=np.int32), np.int64)
-    return np.diff(np.concatenate([[0], np.cumsum(mask)])[np.concatenate([[0], np.cumsum(lengths)])])
+    before = np.concatenate([[0], np.cumsum(mask)])
+    return np.asarray(np.diff(before[np.concatenate([[0], np.cumsum(lengths)])]), np.int64)
 
 
 def no_such_column(where: str, name: str, present: Sequence[str], option: str = "--text-column") -> InputError:

@@ -186,7 +186,7 @@ class Folder:
         data = (self.state / ledger.name).read()
         if hashlib.sha256(data).hexdigest() != ledger.sha256:
             raise OutputError(f"{self.state / ledger.name} is damaged. Run `etl verify --repair`, then the job.")
-        for line in io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(data)):  # type: ignore[type-var]
+        for line in io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(data)):
             yield msgspec.json.decode(line)
 
     def _load(self, name: str, kind: type[T]) -> T:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
-from etl.base.errors import EtlError, InputError, UnsoundError, UsageError
+from etl.base.errors import InputError, OutputError, UnsoundError, UsageError
 from etl.base.storage import Where
 from etl.run import plan as planning
 from etl.run.cluster import active_cluster, one_cluster
@@ -27,7 +27,7 @@ from etl.run.plan import Plan
 from etl.run.protocol import Run, inputs_of, open_run
 from etl.run.records import Job, Receipt
 from etl.run.rerun import START_AGAIN
-from etl.run.stage import Splits, empty_table
+from etl.run.stage import Source, Splits, empty_table
 from etl.run.summary import Summary
 
 T = TypeVar("T")
@@ -103,20 +103,7 @@ def write_parts(
     names = rf"({'|'.join(stems)})-\d+{re.escape(format.suffix)}"
     job = describe_job([pipeline], format, names, {"name_by_input": name_by_input})
     with one_cluster(), open_run(folder, job, controls) as run:
-        new, changed = run.changed_inputs()
-        stale: list[str] = []
-        if source is None:
-            if run.previous and (new or changed):
-                raise EtlError(f"The inputs of {folder} changed, and this graph mixes their rows. {START_AGAIN}")
-            count = len(Feed(pipeline, folder).partitions)
-            if run.previous and run.previous.units != count:
-                raise EtlError(f"{folder} has {run.previous.units} partitions, and this run {count}. {START_AGAIN}")
-            plan = Plan.of([()] * count, run.previous.plan["digits"] if run.previous else controls.digits)
-        elif run.previous:
-            plan = Plan.restore(run.previous.plan, source.files)
-            stale = plan.update(source, new, changed)
-        else:
-            plan = Plan.of(source.plan(), controls.digits, name_by_input)
+        plan, stale = plan_for(run, pipeline, source, run.previous.plan if run.previous else None, name_by_input)
         if summary := run.start(plan=plan.stored(), units=len(plan.units), stale=stale, notes=notes_of([pipeline])):
             return summary
 
@@ -129,8 +116,26 @@ def write_parts(
                 run.save_plan(plan.stored(), len(plan.units))
 
         _, used = soundly(run, [pipeline], write)
-        _count_rows_lost_between_tasks(run)
+        count_rows_lost_between_tasks(run)
         return run.finish(notes=notes_of(used), about=about_of(used))
+
+
+def plan_for(
+    run: Run, pipeline: Pipeline, source: Source | None, stored: dict[str, Any] | None, name_by_input: bool = False
+) -> tuple[Plan, list[str]]:
+    """The plan that continues the `stored` one, if any, and the units of it that have to be redone."""
+    new, changed = run.changed_inputs()
+    if source and stored:
+        plan = Plan.restore(stored, source.files)
+        return plan, plan.update(source, new, changed)
+    if source:
+        return Plan.of(source.plan(), run.controls.digits, name_by_input), []
+    count = len(Feed(pipeline, run.folder).partitions)
+    if stored and (new or changed):
+        raise OutputError(f"The inputs of {run.folder} changed, and this graph mixes their rows. {START_AGAIN}")
+    if stored and len(stored["units"]) != count:
+        raise OutputError(f"{run.folder} has {len(stored['units'])} partitions, and this run {count}. {START_AGAIN}")
+    return Plan.of([()] * count, stored["digits"] if stored else run.controls.digits), []
 
 
 def as_planned(pipeline: Pipeline, folder: Folder, controls: Controls) -> Pipeline:
@@ -253,7 +258,7 @@ def _set_apart(plan: Plan, failures: Sequence[Failure]) -> bool:
     return any([plan.set_apart(unit, file) for unit, file in blamed])  # noqa: C419 - each call has an effect
 
 
-def _count_rows_lost_between_tasks(run: Run) -> None:
+def count_rows_lost_between_tasks(run: Run) -> None:
     """Where taps committed on their own, what entered and was neither rejected nor written was dropped."""
     if not run.job.own_code:
         return

@@ -81,7 +81,7 @@ def write_in_order(
         return run.finish(
             notes=[*notes, *frames.notes_of(used)],
             about={**about, **frames.about_of(used)},
-            files=file and file.close(),
+            files=file.close() if file else None,
         )
 
 

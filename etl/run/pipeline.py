@@ -119,7 +119,7 @@ class Pipeline:
             old = {dependency._name for dependency in node.dependencies()}
             rebuilt = node
             if any(done[name]._name != name for name in old):
-                names = (getattr(operand, "_name", None) for operand in node.operands)
+                names = (str(getattr(operand, "_name", "")) for operand in node.operands)
                 operands = zip(names, node.operands, strict=True)
                 rebuilt = type(node)(*(done[name] if name in old else operand for name, operand in operands))
             done[node._name] = change(rebuilt)

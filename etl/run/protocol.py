@@ -73,8 +73,8 @@ class Run:
         self._began = time.monotonic()
         self._data, self._state = folder.listing()
         self._earlier = folder.job() if JOB in self._state else None
-        self._manifest = folder.manifest() if MANIFEST in self._state and not controls.overwrite else None
-        listed = self._manifest and {file.name for file in self._manifest.files}
+        self._manifest = self._read_manifest()
+        listed = {file.name for file in self._manifest.files} if self._manifest else None
         if foreign := rerun.foreign_files(self._data, self._earlier, listed):
             raise OutputError(
                 f"{folder.root} holds {plural(len(foreign), 'file')} that etl did not write, such as {foreign[0]}. "
@@ -230,6 +230,14 @@ class Run:
         self.folder.save(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
         self._clear(state, STAGING, SCRATCH)
         return Summary.of_manifest(manifest, str(self.folder), "complete")
+
+    def _read_manifest(self) -> Manifest | None:
+        try:
+            return self.folder.manifest() if MANIFEST in self._state else None
+        except OutputError:
+            if not self.controls.overwrite:
+                raise
+            return None
 
     def _is_unchanged(self, manifest: Manifest) -> bool:
         return (

@@ -124,7 +124,7 @@ class _ByteLevel(Engine):
     def _load(self, definition: str) -> None: ...
 
     @classmethod
-    def objection(cls, config: dict[str, Any]) -> str | None:  # type: ignore[override]
+    def objection(cls, config: dict[str, Any]) -> str | None:
         model, splitter = config["model"], config["pre_tokenizer"] or {}
         steps = splitter.get("pretokenizers", [splitter])
         if model["type"] != "BPE" or not any(step.get("type") == "ByteLevel" for step in steps):
@@ -174,12 +174,20 @@ class Gigatoken(_ByteLevel):
     def encode(self, texts: pa.Array) -> Ragged:
         import awkward
 
-        found = self._tokenizer.encode_batch(awkward.from_arrow(texts), parallel=False).layout
+        texts = texts.cast(pa.large_string())
+        offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset : texts.offset + len(texts) + 1]
+        data = awkward.contents.NumpyArray(
+            np.frombuffer(texts.buffers()[2], np.uint8), parameters={"__array__": "char"}
+        )
+        strings = awkward.contents.ListOffsetArray(
+            awkward.index.Index64(offsets), data, parameters={"__array__": "string"}
+        )
+        found = self._tokenizer.encode_batch(awkward.Array(strings), parallel=False).layout
         return Ragged(np.asarray(found.content.data).view(np.int32), np.asarray(found.offsets.data, np.int64))
 
 
 class Tokie(Engine):
-    """It differs from the reference on byte-level BPE, on Unigram, and on the newer characters of Unicode."""
+    """It differs from the reference on byte-level BPE, on Unigram, and on some rare characters."""
 
     package = "tokie"
     cache_growth = 1.0
@@ -205,14 +213,17 @@ class Tokie(Engine):
 
 FAST: tuple[type[Engine], ...] = (Fastokens, Gigatoken, Tokie)
 """The fastest first."""
-ENGINES = {engine.package: engine for engine in (*FAST, Tokenizers, Transformers)}
+_EVERY: tuple[type[Engine], ...] = (*FAST, Tokenizers, Transformers)
+ENGINES: dict[str, type[Engine]] = {engine.package: engine for engine in _EVERY}
 
 
 @cache
 def _unsettled_characters() -> str:
-    """A pattern for all but the characters that Unicode 3.2 had and that kept their class, and the first emoji."""
+    """A pattern for control codes, and for characters that Unicode 3.2 lacked or classed otherwise, bar old emoji."""
     category = unicodedata.ucd_3_2_0.category
-    marks = bytearray(category(chr(point)) not in ("Cn", "Co", "Cs") for point in range(0x10000))
+    marks = bytearray(category(chr(point)) not in ("Cc", "Cn", "Co", "Cs") for point in range(0x10000))
+    for point in b"\t\n\r":
+        marks[point] = True
     for point in (0x166D, 0x1734, 0x1885, 0x1886):
         marks[point] = False
     spans = [*(run.span() for run in re.finditer(b"\x01+", marks)), (0x1F300, 0x1F650)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -28,7 +28,11 @@ def lay_out(texts: Ragged, framing: Framing, max_length: int | None, padded: boo
     # Every row is a few ranges of one array, which Arrow copies together without a Python loop.
     extra = np.array([*framing.prefix, *framing.suffix, *[framing.pad] * width], np.int32)
     end = len(texts.ids)
-    ranges = [(end, len(framing.prefix)), (starts, body), (end + len(framing.prefix), len(framing.suffix))]
+    ranges: list[tuple[Any, Any]] = [
+        (end, len(framing.prefix)),
+        (starts, body),
+        (end + len(framing.prefix), len(framing.suffix)),
+    ]
     padding = (end + specials, width - specials - body)
     if width:
         ranges.insert(0 if framing.pads_left else 3, padding)

@@ -61,7 +61,7 @@ class Tokenizer:
             if objection := self._objection(wanted):
                 raise UsageError(f"The engine {wanted} {objection}, so it cannot run {self.name}. Use --engine auto.")
             return replace(self, engine=wanted, why="as asked; it matched transformers on the probe")
-        passed_over = []
+        passed_over: list[str] = []
         for name in (engine.package for engine in FAST):
             objection = "differed from transformers in this job" if name in avoiding else self._objection(name)
             if objection is None:
@@ -182,7 +182,7 @@ def _pickled(loaded: Any) -> bytes:
 
     # A tokenizer's own code lives in a cache that only this machine has.
     for name, module in list(sys.modules.items()):
-        if name == "transformers_modules":
+        if name.startswith("transformers_modules"):
             cloudpickle.register_pickle_by_value(module)
     return bytes(cloudpickle.dumps(loaded))
 
