@@ -71,3 +71,17 @@ def shards(folder):
 
 def keys(shard):
     return list(dict.fromkeys(name.partition(".")[0] for name, *_ in listing(shard)))
+
+
+def loaded(summary):
+    """The samples that webdataset gives for the line that a job printed."""
+    import webdataset
+
+    line = (summary if isinstance(summary, dict) else summary.to_dict())["about"]["webdataset"]
+    return list(eval(line, {"webdataset": webdataset}))
+
+
+def as_dataset(folder, cache):
+    import datasets
+
+    return datasets.load_dataset(str(folder), split="train", cache_dir=str(cache))

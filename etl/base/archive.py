@@ -5,62 +5,93 @@ from __future__ import annotations
 import gzip
 import zlib
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from functools import partial
+from itertools import islice, repeat
+from typing import Any
 
 import zstandard
 
 from etl.base.errors import InputError
+from etl.base.inputs import InputFile
+from etl.base.retry import explained
+from etl.base.storage import Location
 
 CHUNK = 1 << 20
 _CHUNKS_AHEAD = 16
+_REQUEST, _REQUESTS_AHEAD = 8 << 20, 4
 _GZIP = b"\x1f\x8b\x08"
 _ZSTD = 0xFD2FB528
 _SKIPPABLE = 0x184D2A50  # pzstd starts with such a frame; the low four bits are free
 
 
-class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
+def stored_blocks(location: Location, size: int, start: int = 0, stop: int | None = None) -> Generator[bytes]:
+    """A range of a file of `size` bytes, in order. Remote requests overlap, since each has a long wait."""
+    stop = size if stop is None else stop
+
+    def fetch(at: int) -> bytes:
+        with location.open(size) as file:
+            file.seek(at)
+            return file.read(min(_REQUEST, stop - at))
+
+    if not location.is_local:
+        yield from _ahead((partial(fetch, at) for at in range(start, stop, _REQUEST)), _REQUESTS_AHEAD, _REQUESTS_AHEAD)
+        return
+    with location.open(size) as file, explained(f"read {location}"):
+        file.seek(start)
+        while start < stop:
+            if not (block := file.read(min(CHUNK, stop - start))):
+                raise InputError(f"{location} was cut short while the job read it", str(location))
+            start += len(block)
+            yield block
+
+
+def _ahead(calls: Iterator[Callable[[], bytes]], depth: int, threads: int) -> Generator[bytes]:
+    """The results of `calls`, up to the first empty one, with `depth` of them under way."""
+    pool = ThreadPoolExecutor(threads, "etl-read")
+    try:
+        pending = deque(map(pool.submit, islice(calls, depth)))
+        while pending and (data := pending.popleft().result()):
+            pending.extend(map(pool.submit, islice(calls, 1)))
+            yield data
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class Archive:
     """One pass over a plain, zstd or gzip stream. The first bytes tell which, since file names often lie."""
 
-    def __init__(self, file: Readable, name: str) -> None:
+    def __init__(self, blocks: Iterator[bytes], name: str, on_read: Callable[[int], None] | None = None) -> None:
         self.name = name
-        self.consumed = 0
-        """Stored bytes read so far."""
-        self._file = file
-        self._first = file.read(CHUNK)
-        self._frames: _Frames | None = None
-        magic = int.from_bytes(self._first[:4], "little")
-        if magic == _ZSTD or magic & ~0xF == _SKIPPABLE:
-            self._frames = _Frames()
-        self.compressed = self._frames is not None or self._first.startswith(_GZIP)
+        self.ratio = 1.0
+        """Decompressed bytes for each stored byte, so far."""
+        self._blocks, self._on_read = blocks, on_read
+        self._block, self._at, self._consumed = next(blocks, b""), 0, 0
+        magic = int.from_bytes(self._block[:4], "little")
+        self._frames = _Frames() if magic == _ZSTD or magic & ~0xF == _SKIPPABLE else None
+        self.compressed = self._frames is not None or self._block.startswith(_GZIP)
+
+    @classmethod
+    def open(cls, file: InputFile, on_read: Callable[[int], None] | None = None) -> Archive:
+        return cls(stored_blocks(file.location, file.size), file.name, on_read)
 
     def read(self, size: int, /) -> bytes:
         """Give stored bytes to the decoder."""
-        if self._first:
-            data, self._first = self._first[:size], self._first[size:]
-        else:
-            data = self._file.read(size)
-        self.consumed += len(data)
+        if self._at >= len(self._block):
+            self._block, self._at = next(self._blocks, b""), 0
+        data = self._block[self._at : self._at + size]
+        self._at += size
+        self._consumed += len(data)
         if self._frames:
             self._frames.follow(data)
+        if self._on_read:
+            self._on_read(len(data))
         return data
 
     def chunks(self) -> Generator[bytes]:
         """Yield the decompressed bytes, which a thread reads a bounded distance ahead."""
-        decoded = self._decode()
-        pool = ThreadPoolExecutor(1, "etl-read")
-        try:
-            ahead = deque(pool.submit(next, decoded, b"") for _ in range(_CHUNKS_AHEAD))
-            while chunk := ahead.popleft().result():
-                ahead.append(pool.submit(next, decoded, b""))
-                yield chunk
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return _ahead(repeat(partial(next, self._decode(), b"")), _CHUNKS_AHEAD, 1)
 
     def _decode(self) -> Iterator[bytes]:
         stored: Any = self
@@ -72,24 +103,26 @@ class Archive:
                 # read1, because read drops what it has decoded when it then meets a cut.
                 read = gzip.GzipFile(fileobj=stored).read1 if self.compressed else stored.read
             gathered: list[bytes] = []
-            size = 0
+            size = total = 0
             try:
                 while data := read(CHUNK):
                     gathered.append(data)
                     size += len(data)
+                    total += len(data)
+                    self.ratio = total / self._consumed
                     if size >= CHUNK // 4:
                         yield b"".join(gathered)
                         gathered, size = [], 0
             except EOFError:
                 cut = True
             else:
-                cut = self._frames is not None and self._frames.end != self.consumed
+                cut = self._frames is not None and self._frames.end != self._consumed
         except (zstandard.ZstdError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{self.name} is damaged within its first {self.consumed:,} bytes ({error})") from error
+            raise InputError(f"{self.name} is damaged within its first {self._consumed:,} bytes ({error})") from error
         if gathered:
             yield b"".join(gathered)
         if cut:
-            raise InputError(f"{self.name} is cut short: its compressed stream breaks off at byte {self.consumed:,}")
+            raise InputError(f"{self.name} is cut short: its compressed stream breaks off at byte {self._consumed:,}")
 
 
 class _Frames:

@@ -49,6 +49,8 @@ class Member:
     body: Iterable[Bytes]
     """The data and its padding. It can be read once, and only before the next member is asked for."""
     link: bytes = b""
+    offset: int = 0
+    """Where its headers start in the decompressed archive."""
 
     def info(self) -> tarfile.TarInfo:
         """Mode, time, owner and the rest, which are parsed only on request."""
@@ -90,6 +92,7 @@ class TarReader:
     def __iter__(self) -> Generator[Member]:
         with closing(self._chunks):
             while True:
+                offset = self._chunk_offset + self._at
                 block = self._take(BLOCK)
                 if block == _ZERO and not (block := self._after_end()):
                     return
@@ -103,7 +106,7 @@ class TarReader:
                     continue
                 if member.name[-1:] == b"/" and member.kind == "file" and not member.size:
                     member.kind = "directory"  # as archives from before POSIX mark one
-                self._last = member.name
+                self._last, member.offset = member.name, offset
                 end = self._at + (member.size + 511 & ~511)
                 if end <= len(self._chunk):
                     member.body = (self._view[self._at : end],)
@@ -252,14 +255,14 @@ class TarReader:
         try:
             self._chunk = next(self._chunks, b"")
         except InputError as error:
-            raise InputError(f"{error}{self._near()}") from error
+            raise InputError(f"{error}{self._near()}", self.archive.name) from error
         self._view = memoryview(self._chunk)
         return bool(self._chunk)
 
     def _error(self, what: str, back: int = 0) -> InputError:
         offset = self._chunk_offset + self._at - back
         stream = " of the decompressed stream" if self.archive.compressed else ""
-        return InputError(f"{self.archive.name} {what} at byte {offset:,}{stream}{self._near()}")
+        return InputError(f"{self.archive.name} {what} at byte {offset:,}{stream}{self._near()}", self.archive.name)
 
     def _near(self) -> str:
         return "" if self._last is None else f"; the last member seen is {text(self._last)!r}"

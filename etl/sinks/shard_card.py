@@ -1,14 +1,18 @@
-"""How to load a folder of shards: the line for webdataset, and the card for `datasets`."""
+"""Finishing a folder of shards, with the ways to load it: the line for webdataset, and the card for `datasets`."""
 
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from etl.run.protocol import Run
+from etl.run.summary import Summary
 from etl.sinks.shard_file import ShardFormat
 
+CARD = "README.md"
 MAX_EXTENSIONS = 64
 """With more extensions than this, they are taken to be open-ended and the card declares no features."""
 
@@ -22,6 +26,33 @@ _TYPES = {
 _SHAPED_BY_CONTENT = {"npy", "npz", "ten", "tb", "mp", "msg", "cbor", "pth"}
 _UNPACKED = {"gz", "bz2", "xz", "zst", "zstd", "lz4"}
 _FETCH = {"s3": "aws s3 cp {} -", "gs": "gsutil cat {}", "gcs": "gsutil cat {}"}
+
+
+def file_names(fmt: ShardFormat) -> str:
+    """A regular expression for all that a job in this format writes."""
+    shards = rf"{re.escape(fmt.prefix)}\d+{re.escape(fmt.suffix)}"
+    return f"{shards}|{re.escape(CARD)}" if fmt.compression == "none" else shards
+
+
+def finish_shards(
+    run: Run,
+    fmt: ShardFormat,
+    extensions: Collection[str],
+    types: Mapping[str, Any],
+    notes: Sequence[str],
+    about: Mapping[str, Any],
+) -> Summary:
+    """Write the card and the manifest. `types` gives the Arrow type of the JSON under an extension, where known."""
+    files = [file for receipt in run.receipts.values() for file in receipt.files]
+    if not files:
+        return run.finish()  # raises, and says why nothing was kept
+    if fmt.compression == "none":
+        text = card(fmt, sum(file.rows for file in files), extensions, types)
+        with run.folder.create(CARD) as file:
+            file.write(text.encode())
+    numbers = sorted(fmt.number(file.name) for file in files)
+    line = load_line(str(run.folder), fmt, numbers)
+    return run.finish(notes=[*notes, f"load it with {line}"], about={**about, "webdataset": line}, extras=[CARD])
 
 
 def load_line(folder: str, fmt: ShardFormat, numbers: Sequence[int]) -> str:
@@ -55,10 +86,7 @@ def _braces(numbers: Sequence[int], digits: int) -> str:
 
 
 def card(fmt: ShardFormat, samples: int, extensions: Collection[str], types: Mapping[str, Any]) -> str:
-    """A README.md for plain shards. `types` gives the Arrow type of the JSON under an extension, where it is known.
-
-    Left to itself, `datasets` guesses types from five samples, and fails on a later one that differs.
-    """
+    """Without a card, `datasets` guesses types from five samples, and fails on a later one that differs."""
     import yaml
 
     files = [{"split": "train", "path": f"{fmt.prefix}*{fmt.suffix}"}]

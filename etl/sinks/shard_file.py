@@ -52,6 +52,11 @@ class ShardFormat:
     def suffix(self) -> str:
         return ".tar.zst" if self.compression == "zstd" else ".tar"
 
+    def options(self) -> dict[str, Any]:
+        """What a later run must not change. The digits are part of the job's plan instead."""
+        options = {name: value for name, value in vars(self).items() if name != "digits"}
+        return options if self.compression == "zstd" else {**options, "level": None}
+
     def name(self, number: int) -> str:
         if number >= 10**self.digits:
             raise OutputError(
@@ -59,6 +64,9 @@ class ShardFormat:
                 f"Make the shards larger, or pass --digits {self.digits + 1}, with --overwrite."
             )
         return f"{self.prefix}{number:0{self.digits}d}{self.suffix}"
+
+    def number(self, name: str) -> int:
+        return int(name.removeprefix(self.prefix).removesuffix(self.suffix))
 
     def bound(self, size: int) -> int:
         """The most that `size` bytes of members can take on disk, with the end of the shard."""
@@ -80,8 +88,6 @@ class ShardWriter:
     def __init__(self, write: Callable[[bytes], object], fmt: ShardFormat, threads: int = 1) -> None:
         self._fmt = fmt
         self._out = _WriteBehind(write)
-        self._batch: list[Bytes] = []
-        self._batched = 0
         self._settled = 0  # bytes on disk at the last flush
         self._unsettled = 0  # bytes of members since then
         self._zstd: zstandard.ZstdCompressionWriter | None = None
@@ -93,6 +99,7 @@ class ShardWriter:
             out: Any = self._out
             compressor = zstandard.ZstdCompressor(compression_params=settings)
             self._zstd = compressor.stream_writer(out, write_size=_BATCH, closefd=False)
+        self._batches = Batches(self._zstd.write, _UNBATCHED) if self._zstd else Batches(self._out.write)
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +108,7 @@ class ShardWriter:
         try:
             if kind is None:
                 self._settle()
-                self._emit(END)
+                (self._zstd or self._out).write(END)
                 if self._zstd:
                     self._zstd.flush(zstandard.FLUSH_FRAME)
                 self._out.wait()
@@ -124,31 +131,42 @@ class ShardWriter:
         return self._fmt.holds(size, self._settled)
 
     def write(self, chunks: Iterable[Bytes]) -> None:
+        self._unsettled += self._batches.write(chunks)
+
+    def _settle(self) -> None:
+        self._batches.drain()
+        if self._zstd and self._unsettled:
+            self._zstd.flush(zstandard.FLUSH_BLOCK)
+        self._settled, self._unsettled = self._out.size, 0
+
+
+class Batches:
+    """Joins chunks into few large writes. Those of `direct` bytes or more are passed on without a copy."""
+
+    def __init__(self, write: Callable[[Any], object], direct: int = _BATCH) -> None:
+        self._write, self._direct = write, direct
+        self._batch: list[Bytes] = []
+        self._batched = 0
+
+    def write(self, chunks: Iterable[Bytes]) -> int:
+        total = 0
         for chunk in chunks:
             size = len(chunk)
-            self._unsettled += size
-            if size >= _UNBATCHED and self._zstd:
-                self._drain()
-                self._zstd.write(chunk)
+            total += size
+            if size >= self._direct:
+                self.drain()
+                self._write(chunk)
                 continue
             self._batch.append(chunk)
             self._batched += size
             if self._batched >= _BATCH:
-                self._drain()
+                self.drain()
+        return total
 
-    def _drain(self) -> None:
+    def drain(self) -> None:
         if self._batched:
-            self._emit(b"".join(self._batch))
+            self._write(b"".join(self._batch))
         self._batch, self._batched = [], 0
-
-    def _emit(self, data: bytes) -> None:
-        (self._zstd or self._out).write(data)
-
-    def _settle(self) -> None:
-        self._drain()
-        if self._zstd and self._unsettled:
-            self._zstd.flush(zstandard.FLUSH_BLOCK)
-        self._settled, self._unsettled = self._out.size, 0
 
 
 class _WriteBehind:
@@ -172,3 +190,8 @@ class _WriteBehind:
 
     def stop(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+
+def shard_unit(number: int) -> str:
+    """The name of the unit that commits a shard. These names sort by number."""
+    return f"shard-{number:09d}"

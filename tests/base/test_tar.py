@@ -17,7 +17,7 @@ FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]
 
 
 def members(data):
-    return TarReader(Archive(io.BytesIO(data), "in.tar"))
+    return TarReader(Archive(iter([data]), "in.tar"))
 
 
 def read(data):

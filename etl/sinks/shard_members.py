@@ -1,0 +1,112 @@
+"""Rows of a table as samples: a tar member for each cell."""
+
+from __future__ import annotations
+
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from etl.base import rows
+from etl.base.errors import UsageError
+from etl.base.tar import MAX_NAME, Bytes, file_header, padding
+
+MAX_EXTENSION = 255
+
+
+def extensions_of(schema: pa.Schema, key: str) -> list[str]:
+    """The columns that become members, in order."""
+    if key not in schema.names:
+        raise UsageError(f"The dataframe has no key column {key!r} (it has: {', '.join(schema.names)}). Pass key=.")
+    names = [name for name in schema.names if name != key and not name.startswith("_")]
+    if not names:
+        raise UsageError(f"The dataframe has only keys. Add a column for each extension, such as jpg, beside {key!r}.")
+    folded = Counter(name.lower() for name in names)
+    for name in names:
+        if not 0 < len(name.encode()) <= MAX_EXTENSION or "/" in name or "\0" in name or folded[name.lower()] > 1:
+            raise UsageError(
+                f"Column {name!r} cannot be an extension, which must be short, hold no slash, and differ from the "
+                "others by more than letter case. Rename it."
+            )
+    return names
+
+
+def check_samples(table: pa.Table, key: str, extensions: Sequence[str], previous: str | None) -> pa.Table:
+    """Mark the rows that would not read back as one sample each. `previous` is the key written just before."""
+    try:
+        table = rows.with_column(table, key, table[key].cast(pa.large_string()))
+    except pa.ArrowException as error:
+        raise UsageError(f"The key column {key!r} must hold text or whole numbers: {error}") from None
+    filled = np.any([np.asarray(table[name].is_valid()) for name in extensions], axis=0).tolist()
+    reasons: list[str | None] = []
+    for name, has_members in zip(table[key].to_pylist(), filled, strict=True):
+        if not _is_key(name):
+            reasons.append("bad_key")
+        elif not has_members or name == previous:
+            reasons.append("duplicate_key" if has_members else "empty_sample")
+        else:
+            reasons.append(None)
+            previous = name
+    marks = pa.array(reasons, pa.string())
+    return rows.reject(table, marks.is_valid(), marks, table[key].cast(pa.string()))
+
+
+def _is_key(key: str | None) -> bool:
+    if not key or "\0" in key or len(key.encode()) >= MAX_NAME - MAX_EXTENSION:
+        return False
+    *folders, base = key.split("/")
+    if folders and (".." in folders or not folders[0] or (folders[0][:2] == "__" == folders[0][-2:])):
+        return False  # it would unpack outside its folder, or webdataset would skip it as metadata
+    return bool(base) and "." not in base
+
+
+def encode(table: pa.Table, key: str, extensions: Sequence[str]) -> Iterator[list[Bytes]]:
+    """The tar bytes of each row. Text and bytes are not copied."""
+    suffixes = [f".{name}".encode() for name in extensions]
+    columns = [_cells(table[name], name) for name in extensions]
+    for stem, *cells in zip(table[key].cast(pa.large_binary()).to_pylist(), *columns, strict=True):
+        parts: list[Bytes] = []
+        for suffix, cell in zip(suffixes, cells, strict=True):
+            if cell is not None:
+                parts += (file_header(stem + suffix, len(cell)), cell, padding(len(cell)))
+        yield parts
+
+
+def holds_bytes(kind: pa.DataType) -> bool:
+    """Whether cells of this type are written as they are."""
+    if pa.types.is_dictionary(kind) or isinstance(kind, pa.BaseExtensionType):
+        return holds_bytes(kind.value_type if pa.types.is_dictionary(kind) else kind.storage_type)
+    return "binary" in str(kind).partition("<")[0] or "string" in str(kind).partition("<")[0]
+
+
+def _cells(column: pa.ChunkedArray, extension: str) -> Iterator[Bytes | None]:
+    for chunk in column.chunks:
+        if not len(chunk):
+            continue
+        if holds_bytes(chunk.type):
+            plain = chunk.cast(pa.large_binary())
+            _, offsets, data = plain.buffers()
+            edges = np.frombuffer(offsets, np.int64, len(plain) + 1, 8 * plain.offset).tolist()
+            view = memoryview(data or b"").cast("B")
+            for (start, stop), valid in zip(pairwise(edges), plain.is_valid().to_pylist(), strict=True):
+                yield view[start:stop] if valid else None
+        elif extension.rpartition(".")[2].lower() == "npy":
+            yield from (_npy(cell, extension) if cell.is_valid else None for cell in chunk)
+        else:
+            yield from (None if cell is None else msgspec.json.encode(cell) for cell in chunk.to_pylist())
+
+
+def _npy(cell: pa.Scalar, extension: str) -> bytes:
+    kind = cell.type
+    while hasattr(kind, "value_type"):
+        kind = kind.value_type
+    buffer = io.BytesIO()
+    try:
+        np.save(buffer, np.array(cell.as_py(), kind.to_pandas_dtype()), allow_pickle=False)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise UsageError(f"Column {extension!r} must hold bytes, or regular arrays of numbers: {error}") from None
+    return buffer.getvalue()
