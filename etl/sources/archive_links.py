@@ -29,7 +29,8 @@ def copy_links(members: Iterable[Member], targets: set[bytes], spill_dir: str | 
                 spool.writelines(member.body)
                 member.body = _read(spool, *place)
             elif member.kind in ("hard_link", "symlink") and (place := saved.get(_target(member))):
-                member = Member(member.name, "file", place[1], _as_file(member, place[1]), _read(spool, *place))
+                member.header = _as_file(member, place[1])
+                member.kind, member.size, member.body = "file", place[1], _read(spool, *place)
             if place and name in targets:
                 saved[name] = place
             else:

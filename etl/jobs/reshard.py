@@ -1,0 +1,190 @@
+"""`etl reshard`: archives into WebDataset shards."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Unpack
+
+from etl.base.errors import IncompleteError, InputError
+from etl.base.inputs import InputFile, Inputs
+from etl.base.retry import explained
+from etl.base.sample_keys import Grouping
+from etl.base.sizes import GIB, parse_size, plural
+from etl.base.storage import Where
+from etl.jobs.reshard_stream import ShardState, ShardStream, warnings_of
+from etl.run.controls import ControlOptions, Controls
+from etl.run.folder import JOB, Folder
+from etl.run.protocol import Run, inputs_of, open_run
+from etl.run.records import Job, Receipt
+from etl.run.request import requested, spill_directory
+from etl.run.summary import Summary
+from etl.sinks.shard_card import file_names, finish_shards
+from etl.sinks.shard_file import ShardFormat, shard_unit
+from etl.sources.archives import Archives, Position, find_archives, glimpse
+
+_MOST_THREADS = 8
+
+log = logging.getLogger("etl")
+
+
+def reshard(
+    archives: Inputs,
+    out: Where,
+    *,
+    samples_per_shard: int | None = 10_000,
+    max_size: int | str | None = "3.2GiB",
+    compression: str = "zstd",
+    level: int = 3,
+    group_by: str = "key",
+    folder_depth: int | None = None,
+    copy_links: bool = False,
+    spill_dir: str | None = None,
+    **options: Unpack[ControlOptions],
+) -> Summary:
+    """Split or merge tar archives into shards, with every member unchanged and no sample torn apart.
+
+    A shard closes at `samples_per_shard`, or before it would pass `max_size` on disk. None lifts either limit.
+
+    >>> etl.reshard("huge.tar.zst", "shards/", max_size="1GiB")
+    """
+    controls, grouping = Controls(**options), Grouping(group_by, folder_depth)
+    fmt = ShardFormat(samples_per_shard, None if max_size is None else parse_size(max_size), compression, level)
+    folder = Folder.at(out, controls.storage_options)
+    files = _in_job_order(find_archives(archives, controls.storage_options), folder, controls)
+    decisive = {**fmt.options(), "group_by": group_by, "folder_depth": folder_depth, "copy_links": copy_links}
+    job = Job(command="reshard", options=decisive, inputs=inputs_of(files), names=file_names(fmt))
+    spill_dir = spill_dir or spill_directory()
+    source = Archives(dict(enumerate(files)), grouping, copy_links, controls.skip, spill_dir)
+
+    with open_run(folder, job, controls) as run:
+        digits = run.previous.plan["digits"] if run.previous else _digits(source, fmt, controls)
+        fmt = replace(fmt, digits=digits)
+        notes = [f"the first shard is {fmt.name(0)}"]
+        if summary := run.start(plan={"digits": digits}, stale=_touched_by_changes(run), notes=notes):
+            return summary
+        if spill_dir:
+            with explained(f"write {spill_dir}"):
+                Path(spill_dir).mkdir(parents=True, exist_ok=True)
+        stream = ShardStream(folder, fmt, spill_dir, _threads())
+        number, position = _first_gap(run, 0, Position(0, 0))
+        if samples_per_shard and _wants_dask(files[position.archive :]):
+            from etl.jobs.reshard_parallel import write_certain_shards
+            from etl.run.cluster import one_cluster
+
+            with one_cluster():
+                write_certain_shards(run, source, stream, position, number)
+        _write_on_driver(run, source, stream)
+        receipts = [run.receipts[unit] for unit in sorted(run.receipts)]
+        extensions = sorted({name for receipt in receipts for name in ShardState.of(receipt).extensions})
+        return finish_shards(run, fmt, extensions, {}, list(warnings_of(receipts).values()), {})
+
+
+def _write_on_driver(run: Run, source: Archives, stream: ShardStream) -> None:
+    """Write every shard that the chain of receipts lacks, and withdraw those that are not part of it."""
+    sizes = [file.size for file in source.files.values()]
+    number, position = _first_gap(run, 0, Position(0, 0))
+    warned: set[str] = set()
+    while position.archive < len(sizes):
+        run.withdraw([shard_unit(number)])
+        progress = run.progress(sum(sizes), sum(sizes[: position.archive]))
+        progress.noun, progress.show_bytes = "samples", True
+        if position.offset:
+            progress.status = f"catching up to shard {number:,}"
+        with progress, closing(source.samples(position, on_read=progress.advance)) as samples:
+            try:
+                first = next(samples)
+                progress.status = ""
+                for receipt in stream.write(chain([first], samples), number):
+                    run.record(receipt)
+                    for kind, warning in warnings_of([receipt]).items():
+                        log.log(logging.INFO if kind in warned else logging.WARNING, "%s: %s", _name(receipt), warning)
+                        warned.add(kind)
+                    following = number + 1
+                    number, position = _first_gap(run, following, ShardState.of(receipt).next)
+                    if number > following:
+                        break
+                    if shard_unit(number) in run.receipts:
+                        run.withdraw([shard_unit(number)])
+            except InputError as error:
+                raise IncompleteError(_after_damage(error, run), run.summary()) from error
+    run.withdraw(unit for unit in run.receipts if unit >= shard_unit(number))
+
+
+def _name(receipt: Receipt) -> str:
+    return receipt.files[0].name if receipt.files else receipt.unit
+
+
+def _after_damage(error: InputError, run: Run) -> str:
+    kept = f"{plural(run.totals.files, 'finished shard')} kept, and no manifest written."
+    if "checksum" in str(error) or "CRC" in str(error):
+        kept += " A checksum covers a whole stream, so the damage may lie in any shard made from this archive."
+    return f"{error}.\n{kept} Replace the archive and run the same command again, or add --skip to lose the rest of it."
+
+
+def _first_gap(run: Run, number: int, position: Position) -> tuple[int, Position]:
+    """Follow the committed shards from this one on, and give the first that is missing, with where it starts."""
+    while (receipt := run.receipts.get(shard_unit(number))) and (state := ShardState.of(receipt)).start == position:
+        number, position = number + 1, state.next
+    return number, position
+
+
+def _in_job_order(files: list[InputFile], folder: Folder, controls: Controls) -> list[InputFile]:
+    """Archives that an earlier run knew keep their places, so that new ones are appended wherever they sort."""
+    if controls.overwrite or not (folder.state / JOB).stat():
+        return files
+    places = {file.path: index for index, file in enumerate(folder.job().inputs)}
+    return sorted(files, key=lambda file: places.get(file.name, len(places)))
+
+
+def _touched_by_changes(run: Run) -> list[str]:
+    """The shards from the first changed archive on, since each cut depends on all before it."""
+    changed = run.changed_inputs()[1]
+    first = next((index for index, file in enumerate(run.job.inputs) if file.path in changed), None)
+    return [] if first is None else [u for u, r in run.receipts.items() if ShardState.of(r).next.archive >= first]
+
+
+def _digits(source: Archives, fmt: ShardFormat, controls: Controls) -> int:
+    """Four digits, or enough for twice the shards that the start of the largest archive suggests."""
+    least, stored = controls.digits or fmt.digits, sum(file.size for file in source.files.values())
+    # Even the smallest sample takes some bytes, so most inputs need no look.
+    if (
+        max(stored / 16 / (fmt.samples_per_shard or stored or 1), 50 * stored / (fmt.max_size or 50 * stored or 1))
+        < 10**least
+    ):
+        return least
+    try:
+        look = glimpse(max(source.files.values(), key=lambda file: file.size), source.grouping)
+    except InputError:
+        return least  # the job reports the damage when it gets there
+    by_count = stored * look.ratio / look.sample_bytes / fmt.samples_per_shard if fmt.samples_per_shard else 0
+    by_size = stored * (look.ratio if fmt.compression == "none" else 1) / fmt.max_size if fmt.max_size else 0
+    return max(least, len(str(int(2 * max(by_count, by_size)))))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _threads() -> int:
+    request = requested()
+    return min(_MOST_THREADS, (request and request.options.workers) or _cores())
+
+
+def _wants_dask(files: Sequence[InputFile]) -> bool:
+    """Counting first reads every archive twice, which pays only with more cores than one stream can use."""
+    if len(files) < 2:
+        return False
+    request = requested()
+    if request and (request.options.workers or not request.options.is_local):
+        return request.options.workers != 1
+    if request is None and "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].default_client() is not None
+    return _cores() >= _MOST_THREADS and sum(file.size for file in files) >= 4 * GIB

@@ -1,0 +1,140 @@
+"""Samples into committed shards, in order. The driver and Dask's workers run this same code."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import msgspec
+
+from etl.base.sizes import plural
+from etl.base.tar import text
+from etl.run.folder import Folder
+from etl.run.records import DataFile, Receipt
+from etl.sinks.shard_card import MAX_EXTENSIONS
+from etl.sinks.shard_file import ShardFormat, ShardWriter, shard_unit
+from etl.sources.archives import LeftOut, Position, Sample
+
+WARNINGS = {
+    "oversized": "{samples} larger than --max-size got a shard each, such as {example}",
+    "repeated_key": (
+        "{samples} had the key of an earlier one, such as {example}: members of a sample are not adjacent, or names "
+        "repeat. Each run is a sample of its own; pack the archive with `tar --sort=name` to join them"
+    ),
+    "no_extension": (
+        "{samples} had no extension, such as {example}. Such files are kept, but webdataset passes over them; "
+        "see --group-by"
+    ),
+    "joined": "an archive went on after its end marker, and was read as several joined archives, up to {example}",
+    "left_out": (
+        "links and special files hold no data and were left out; `etl rejects` lists them, "
+        "and --copy-links turns a link to an earlier file into a copy"
+    ),
+}
+
+
+class ShardState(msgspec.Struct):
+    """What a shard's receipt adds. Shards form a chain: each starts where the one before says the next does."""
+
+    start: Position
+    next: Position
+    extensions: list[str] = []
+    examples: dict[str, str] = {}
+    """The first key that drew each warning."""
+
+    @classmethod
+    def of(cls, receipt: Receipt) -> ShardState:
+        return msgspec.convert(receipt.state, cls)
+
+
+def warnings_of(receipts: Iterable[Receipt]) -> dict[str, str]:
+    counts: Counter[str] = Counter()
+    examples: dict[str, str] = {}
+    for receipt in receipts:
+        counts.update(receipt.counts, left_out=sum(receipt.rows.rejected.values()))
+        examples = ShardState.of(receipt).examples | examples
+    return {
+        kind: "warning: " + message.format(samples=plural(counts[kind], "sample"), example=repr(examples.get(kind)))
+        for kind, message in WARNINGS.items()
+        if counts[kind]
+    }
+
+
+@dataclass(frozen=True)
+class ShardStream:
+    folder: Folder
+    fmt: ShardFormat
+    spill_dir: str | None
+    threads: int = 1
+
+    def write(self, samples: Iterator[Sample], number: int) -> Iterator[Receipt]:
+        """Yield the receipt of each shard from `number` on, before anything of the next one is written."""
+        sample = next(samples, None)
+        while sample:
+            tally, files = _Tally(sample, self.spill_dir), []
+            if sample.size:
+                with (
+                    self.folder.create(self.fmt.name(number)) as file,
+                    ShardWriter(file.write, self.fmt, self.threads) as shard,
+                ):
+                    sample = self._fill(shard, tally, sample, samples)
+                files.append(file.record(tally.samples))
+                if self.fmt.max_size and file.tell() > self.fmt.max_size:
+                    tally.warn("oversized", tally.first_key)
+            else:
+                tally.add(sample)
+                sample = None
+            yield tally.commit(self.folder, number, files)
+            number += 1
+            sample = sample or next(samples, None)
+
+    def _fill(self, shard: ShardWriter, tally: _Tally, first: Sample, samples: Iterator[Sample]) -> Sample | None:
+        """Write one shard's samples. Gives the sample that did not fit, if the cap closed it."""
+        sample: Sample | None = first
+        while sample:
+            shard.write(sample.chunks())
+            tally.add(sample)
+            if tally.samples == self.fmt.samples_per_shard:
+                break
+            if (sample := next(samples, None)) and not shard.fits(sample.size):
+                return sample
+        return None
+
+
+class _Tally:
+    def __init__(self, first: Sample, spill_dir: str | None) -> None:
+        self.samples, self.first_key = 0, first.key
+        self._state = ShardState(first.start, first.next)
+        self._counts: Counter[str] = Counter()
+        self._extensions: set[bytes] = set()
+        self._left_out = LeftOut(spill_dir)
+        self._skipped: list[str] = []
+
+    def add(self, sample: Sample) -> None:
+        self.samples += sample.size > 0
+        self._state.next = sample.next
+        if len(self._extensions) <= MAX_EXTENSIONS + 1:
+            self._extensions.update(sample.extensions)
+        for kind in sample.warnings:
+            self.warn(kind, sample.key)
+        if sample.left_out:
+            self._left_out.extend(sample.left_out)
+        self._skipped += sample.skipped
+
+    def warn(self, kind: str, key: bytes) -> None:
+        self._counts[kind] += 1
+        self._state.examples.setdefault(kind, text(key))
+
+    def commit(self, folder: Folder, number: int, files: list[DataFile]) -> Receipt:
+        self._state.extensions = list(islice(map(text, sorted(self._extensions - {b""})), MAX_EXTENSIONS + 1))
+        return folder.commit(
+            shard_unit(number),
+            kept=self.samples,
+            files=files,
+            rejects=self._left_out,
+            counts=self._counts,
+            state=msgspec.to_builtins(self._state),
+            skipped="; ".join(self._skipped) or None,
+        )

@@ -1,0 +1,254 @@
+"""The samples of one or more archives, in one pass and in bounded memory."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import IO, Any, NamedTuple
+
+import msgspec
+
+from etl.base.archive import CHUNK, Archive
+from etl.base.errors import InputError
+from etl.base.inputs import InputFile, Inputs, find_files
+from etl.base.retry import explained
+from etl.base.sample_keys import Grouping
+from etl.base.sizes import MIB
+from etl.base.tar import Bytes, Member, TarReader, text
+from etl.sources.archive_links import copy_links, link_targets
+
+SUFFIXES = (".tar", ".tar.zst", ".tar.zstd", ".tzst", ".tar.gz", ".tgz")
+SPOOL_ABOVE = 64 * MIB
+REMEMBERED_KEYS = 50_000
+_PARTS_HELD = 20_000
+_EXTENSIONS_HELD = 1000
+
+
+def find_archives(inputs: Inputs, storage_options: Mapping[str, Any] | None = None) -> list[InputFile]:
+    kinds = ".tar, .tar.zst or .tar.gz"
+    return find_files(inputs, lambda name: name.lower().endswith(SUFFIXES), kinds, storage_options)
+
+
+def left_out_detail(member: Member) -> str:
+    return text(member.name) + (f" -> {text(member.link)}" if member.link else "")
+
+
+class Position(NamedTuple):
+    """Where a sample starts: an archive's index, and an offset in its decompressed bytes."""
+
+    archive: int
+    offset: int
+
+
+class LeftOut:
+    """Ledger lines for members that hold no data. They wait in a spool, since there can be millions in a row."""
+
+    def __init__(self, spill_dir: str | None) -> None:
+        self._spool = tempfile.SpooledTemporaryFile(MIB, dir=spill_dir)  # noqa: SIM115 - reading it closes it
+
+    def extend(self, lines: Iterable[Mapping[str, Any]]) -> None:
+        for line in lines:
+            self._spool.write(msgspec.json.encode(line) + b"\n")
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        with self._spool:
+            self._spool.seek(0)
+            yield from map(msgspec.json.decode, self._spool)
+
+
+@dataclass(slots=True)
+class Sample:
+    """Whole members, headers and all. Only the last can have none, where no file was left to read."""
+
+    key: bytes
+    start: Position
+    next: Position = field(init=False)
+    size: int = 0
+    extensions: list[bytes] = field(default_factory=list)
+    warnings: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+    """The damage that was passed over next to it."""
+    left_out: LeftOut | None = None
+    parts: list[Bytes] = field(default_factory=list)
+    spool: IO[bytes] | None = None
+
+    def chunks(self) -> Iterable[Bytes]:
+        """Its bytes, which can be asked for once."""
+        return self.parts if self.spool is None else _spooled(self.spool, self.parts)
+
+    def leave_out(self, lines: Iterable[Mapping[str, Any]], spill_dir: str | None) -> None:
+        self.left_out = self.left_out or LeftOut(spill_dir)
+        self.left_out.extend(lines)
+
+
+def _spooled(spool: IO[bytes], rest: list[Bytes]) -> Iterator[Bytes]:
+    with spool:
+        spool.seek(0)
+        while chunk := spool.read(CHUNK):
+            yield chunk
+    yield from rest
+
+
+@dataclass(frozen=True)
+class Archives:
+    """Archives that are read one after another, as if they were one."""
+
+    files: Mapping[int, InputFile]
+    """By their consecutive indices among the job's inputs."""
+    grouping: Grouping = field(default_factory=Grouping)
+    copy_links: bool = False
+    skip: bool = False
+    """Go on to the next archive after damage."""
+    spill_dir: str | None = None
+
+    def only(self, first: int, last: int) -> Archives:
+        return replace(self, files={index: self.files[index] for index in range(first, last + 1)})
+
+    def samples(
+        self, start: Position, *, hold: bool = True, on_read: Callable[[int], None] | None = None
+    ) -> Generator[Sample]:
+        """Yield each sample from `start` on, once the header after it, or a sound end, shows that it is whole.
+
+        Without `hold` they are only measured. `on_read` hears of each number of stored bytes read.
+        """
+        gathering = _Gathering(self, start, hold)
+        end = max(self.files) + 1
+        for index in range(start.archive, end):
+            try:
+                yield from gathering.read(index, start.offset if index == start.archive else 0, on_read)
+            except InputError as error:
+                if not self.skip:
+                    raise
+                gathering.give_up(str(error))
+        gathering.sample.next = Position(end, 0)
+        yield gathering.sample
+
+
+class _Gathering:
+    """The sample in hand. It outlives an archive, so that one torn across two shards is made whole again."""
+
+    def __init__(self, archives: Archives, start: Position, hold: bool) -> None:
+        self._archives, self._hold, self._spill_dir = archives, hold, archives.spill_dir
+        self._seen = _SeenKeys()
+        self._is_first = True  # no file of the current archive has been met
+        self.sample = Sample(b"", start)
+
+    def read(self, index: int, finished: int, on_read: Callable[[int], None] | None) -> Iterator[Sample]:
+        """Yield the samples that end in this archive, passing over the members before the offset `finished`."""
+        file, grouping, sample = self._archives.files[index], self._archives.grouping, self.sample
+        split, by_key, by_file = grouping.split, grouping.by == "key", grouping.by == "file"
+        self._is_first = not finished
+        # What precedes an archive's first file goes with that file, so that offset 0 takes it in.
+        leading = Sample(b"", sample.start)
+        reader = TarReader(Archive.open(file, on_read))
+        for member in self._members(file, reader):
+            if member.kind != "file" and member.kind != "sparse":
+                if member.kind != "directory" and member.offset >= finished:
+                    line = {"source": file.name, "position": member.offset, "reason": member.kind}
+                    line["detail"] = left_out_detail(member)
+                    (leading if self._is_first else sample).leave_out([line], self._spill_dir)
+                continue
+            key, extension = split(member.name)
+            if member.offset < finished:
+                self._seen.add(key)
+                continue
+            if (
+                key != sample.key
+                or not sample.size
+                or by_file
+                or (by_key and extension and extension in sample.extensions)
+            ):
+                if sample.size:
+                    sample.next = Position(index, 0 if self._is_first else member.offset)
+                    yield sample
+                    sample = self.sample = Sample(key, sample.next)
+                sample.key = key
+                if self._seen.add(key):
+                    sample.warnings += ("repeated_key",)
+                if by_key and key == member.name:
+                    sample.warnings += ("no_extension",)
+            if self._is_first:
+                self._is_first = False
+                if leading.left_out:
+                    sample.leave_out(leading.left_out, self._spill_dir)
+            if len(sample.extensions) < _EXTENSIONS_HELD:
+                sample.extensions.append(extension)
+            sample.size += len(member.header) + (member.size + 511 & ~511)
+            if self._hold:
+                sample.parts.append(member.header)
+                if sample.size > SPOOL_ABOVE or len(sample.parts) > _PARTS_HELD:
+                    self._spill(sample, member)
+                else:
+                    sample.parts += member.body
+        if self._is_first and leading.left_out:
+            sample.leave_out(leading.left_out, self._spill_dir)
+        if reader.joins:
+            sample.warnings += ("joined",)
+
+    def give_up(self, cause: str) -> None:
+        """Accept the loss of the rest of an archive, and of the sample that the damage may have cut."""
+        if not self._is_first:
+            self.sample = Sample(b"", self.sample.start, left_out=self.sample.left_out, skipped=self.sample.skipped)
+        self.sample.skipped += (cause,)
+
+    def _members(self, file: InputFile, reader: TarReader) -> Iterable[Member]:
+        if self._archives.copy_links and (targets := link_targets(TarReader(Archive.open(file)))):
+            return copy_links(reader, targets, self._spill_dir)
+        return reader
+
+    def _spill(self, sample: Sample, member: Member) -> None:
+        with explained(f"spool {text(member.name)!r} in {self._spill_dir or tempfile.gettempdir()} (see --spill-dir)"):
+            sample.spool = sample.spool or tempfile.TemporaryFile(dir=self._spill_dir)  # noqa: SIM115
+            sample.spool.writelines(sample.parts)
+            sample.spool.writelines(member.body)
+        sample.parts.clear()
+
+
+class _SeenKeys:
+    """The first keys and the latest, which show both an archive sorted by extension and local disorder."""
+
+    def __init__(self) -> None:
+        self._first: set[int] = set()
+        self._older: set[int] = set()
+        self._newer = self._first
+
+    def add(self, key: bytes) -> bool:
+        """Remember `key`, and tell whether it was known."""
+        mark = hash(key)
+        if mark in self._newer or mark in self._older or mark in self._first:
+            return True
+        if len(self._newer) >= REMEMBERED_KEYS:
+            self._older, self._newer = self._newer, set()
+        self._newer.add(mark)
+        return False
+
+
+def count_samples(file: InputFile, options: Mapping[str, Any]) -> int:
+    """Read a shard through, and count its samples as the job with these `options` grouped them."""
+    grouping = Grouping(options.get("group_by", "key"), options.get("folder_depth"))
+    return sum(bool(sample.size) for sample in Archives({0: file}, grouping).samples(Position(0, 0), hold=False))
+
+
+class Glimpse(NamedTuple):
+    """What the start of an archive suggests about the whole."""
+
+    ratio: float
+    sample_bytes: float
+    extensions: Sequence[bytes]
+
+
+def glimpse(file: InputFile, grouping: Grouping, limit: int = 16 * MIB) -> Glimpse:
+    """Look at the members that start in the first `limit` decompressed bytes."""
+    reader, split = TarReader(Archive.open(file)), grouping.split
+    extensions: dict[bytes, None] = {}
+    samples, last, end = 0, None, 0
+    for member in reader:
+        end = member.offset + len(member.header) + member.size
+        if member.kind in ("file", "sparse"):
+            key, extension = split(member.name)
+            samples, last = samples + (key != last), key
+            extensions[extension] = None
+        if end > limit and samples > 1:
+            break
+    return Glimpse(reader.archive.ratio, max(1, end) / max(1, samples), [name for name in extensions if name])

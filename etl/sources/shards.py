@@ -1,0 +1,208 @@
+"""`etl.read_shards`: tar archives as a Dask dataframe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask.dataframe as dd
+import pyarrow as pa
+
+from etl.base import rows
+from etl.base.archive import Archive
+from etl.base.errors import InputError, UsageError
+from etl.base.inputs import InputFile, Inputs, Split
+from etl.base.sample_keys import KEY, Grouping, split_name
+from etl.base.sizes import GIB, MIB, format_size, parse_size
+from etl.base.storage import concurrently
+from etl.base.tar import Member, TarReader, text
+from etl.run.stage import Reader, Source, Splits
+from etl.sources import cursors
+from etl.sources.archives import find_archives, glimpse, left_out_detail
+
+MAX_COLUMNS = 64
+MAX_MEMBER = 2 * GIB
+_SURVEYED = 4
+_TO_THE_END = 2**63 - 1
+_MEMBERS = pa.schema(
+    [(KEY, pa.string()), ("name", pa.string()), ("extension", pa.string()), ("data", pa.large_binary())]
+)
+
+
+def read_shards(
+    inputs: Inputs,
+    *,
+    by: str = "sample",
+    extensions: Sequence[str] | None = None,
+    split_size: int | str = 64 * MIB,
+    storage_options: Mapping[str, Any] | None = None,
+) -> dd.DataFrame:
+    """A lazy dataframe over .tar, .tar.zst and .tar.gz files, with a row for each sample or for each member.
+
+    By sample, the columns are `__key__` and the bytes under each extension. Name the `extensions` to read those
+    alone; otherwise they are taken from the first samples, and meeting another is an error. `by="member"` suits
+    open-ended extensions, and gives `__key__`, `name`, `extension` and `data`.
+
+    >>> samples = etl.read_shards("shards/", extensions=["jpg", "txt"])
+    >>> samples.head()
+    """
+    if by not in ("sample", "member"):
+        raise UsageError(f'by must be "sample" or "member", not {by!r}.')
+    if extensions is not None:
+        named = [extensions] if isinstance(extensions, str) else extensions
+        extensions = list(dict.fromkeys(name.lower().removeprefix(".") for name in named))
+    files = find_archives(inputs, storage_options)
+    surveyed = files[:: math.ceil(len(files) / _SURVEYED)]
+    looks = concurrently(lambda file: glimpse(file, Grouping(), 4 * MIB), surveyed)
+    schema = _MEMBERS
+    if by == "sample":
+        met = dict.fromkeys(text(name).lower() for look in looks for name in look.extensions)
+        if extensions is None and len(met) > MAX_COLUMNS:
+            raise InputError(
+                f'{files[0].name} has more than {MAX_COLUMNS} extensions. Pass by="member", or name the extensions=.'
+            )
+        names = [name for name in extensions or met if name not in (KEY, *rows.BOOKKEEPING)]
+        schema = pa.schema([(KEY, pa.string()), *((name, pa.large_binary()) for name in names)])
+    reader = _ReadSplits(schema, by == "sample", None if extensions is None else frozenset(extensions))
+    return _Shards(files, schema, reader, parse_size(split_size), max(look.ratio for look in looks)).frame()
+
+
+@dataclass(frozen=True)
+class _Shards(Source):
+    """A split owns the rows that start in a range of decompressed bytes. Their number is a guess, so the last split
+    of an archive runs to its end."""
+
+    files: Sequence[InputFile]
+    schema: pa.Schema
+    read: _ReadSplits
+    split_size: int
+    ratio: float
+
+    def options(self) -> dict[str, Any]:
+        chosen = None if self.read.chosen is None else sorted(self.read.chosen)
+        return {
+            "by": "sample" if self.read.by_sample else "member",
+            "extensions": chosen,
+            "split_size": self.split_size,
+        }
+
+    def plan(self, only: Collection[str] | None = None) -> list[Splits]:
+        partitions: list[Splits] = []
+        for file in self.files:
+            if only is None or file.name in only:
+                size = max(1, int(file.size * self.ratio))
+                starts = range(0, size, self.split_size)
+                for start in starts:
+                    stop = _TO_THE_END if start == starts[-1] else start + self.split_size
+                    partitions.append((Split(file, start, stop, min(size, stop) - start, len(starts) > 1),))
+        return partitions
+
+    def reader(self) -> Reader:
+        return self.read
+
+
+class _Row(NamedTuple):
+    values: dict[str, Any]
+    position: int
+    reason: str | None = None
+    detail: str | None = None
+
+
+class _Cursor:
+    """An archive, read up to the header of a member that no split has taken yet."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._members = iter(TarReader(Archive.open(file)))
+        self.member = next(self._members, None)
+        self.position = 0
+        self.key: bytes | None = None
+        self.extensions: set[bytes] = set()
+
+    def advance(self) -> None:
+        self.member = next(self._members, None)
+
+
+@dataclass(frozen=True)
+class _ReadSplits:
+    schema: pa.Schema
+    by_sample: bool
+    chosen: frozenset[str] | None
+
+    def __call__(self, splits: Splits, columns: list[str]) -> pa.Table:
+        tables = [self._table(split, self._rows(split, columns), columns) for split in splits]
+        return pa.concat_tables(tables or [rows.with_ledger(self.schema.empty_table().select(columns))])
+
+    def _table(self, split: Split, found: list[_Row], columns: list[str]) -> pa.Table:
+        data = {
+            name: pa.array([row.values.get(name) for row in found], self.schema.field(name).type) for name in columns
+        }
+        ledger = zip(*((split.file.name, *row[1:]) for row in found), strict=True) if found else [[]] * 4
+        return pa.table(
+            data | {f.name: pa.array(values, f.type) for f, values in zip(rows.LEDGER, ledger, strict=True)}
+        )
+
+    def _rows(self, split: Split, columns: list[str]) -> list[_Row]:
+        file = split.file
+        name = ("tar", self.by_sample, file.location.url, file.version)
+        cursor = cursors.take(name, split.start) or _Cursor(file)
+        found: list[_Row] = []
+        sample: dict[str, Any] | None = None  # None while the sample in hand belongs to an earlier split
+        while member := cursor.member:
+            key, extension = split_name(member.name)
+            holds_data = member.kind in ("file", "sparse")
+            is_part = self.by_sample and holds_data and bool(extension)
+            continues = is_part and key == cursor.key and extension.lower() not in cursor.extensions
+            if member.offset >= split.stop and not continues and (is_part or sample is None):
+                break
+            if is_part and not continues:
+                cursor.key, cursor.extensions = key, set()
+                sample = {KEY: text(key)} if member.offset >= split.start else None
+                found += () if sample is None else [_Row(sample, member.offset)]
+            if is_part:
+                cursor.extensions.add(extension.lower())
+                if sample is not None:
+                    self._add(sample, file, member, text(extension).lower(), columns)
+            elif member.kind != "directory" and split.start <= member.offset < split.stop:
+                found += self._alone(file, member, key, extension, columns)
+            if not is_part and member.offset >= split.stop:
+                cursor.position = _TO_THE_END  # it has passed a row of the next split
+            cursor.advance()
+        if cursor.position != _TO_THE_END != split.stop:
+            cursor.position = split.stop
+            cursors.keep(name, cursor)
+        return found
+
+    def _add(self, sample: dict[str, Any], file: InputFile, member: Member, extension: str, columns: list[str]) -> None:
+        if self.chosen is None and extension not in self.schema.names:
+            raise InputError(
+                f"{file.name} holds {text(member.name)!r}, but the first samples have no {extension!r}, so there is no "
+                'column for it. Name the extensions=, or pass by="member".',
+                file.name,
+            )
+        if extension in columns:
+            sample[extension] = _content(file, member)
+
+    def _alone(
+        self, file: InputFile, member: Member, key: bytes, extension: bytes, columns: list[str]
+    ) -> Iterator[_Row]:
+        """The row of a member that is not part of a sample's row."""
+        if member.kind not in ("file", "sparse"):
+            yield _Row({}, member.offset, member.kind, left_out_detail(member))
+        elif self.by_sample:
+            yield _Row({}, member.offset, "no_extension", text(member.name))
+        elif self.chosen is None or text(extension).lower() in self.chosen:
+            values = {KEY: text(key), "name": text(member.name), "extension": text(extension)}
+            yield _Row({**values, "data": _content(file, member) if "data" in columns else None}, member.offset)
+
+
+def _content(file: InputFile, member: Member) -> bytes:
+    size = member.info().size if member.kind == "sparse" else member.size
+    if size > MAX_MEMBER:
+        raise InputError(
+            f"{file.name} holds {text(member.name)!r} of {format_size(size)}, and a cell can hold 2 GiB. "
+            "Leave its extension out with extensions=, or use etl.reshard, which streams any size.",
+            file.name,
+        )
+    return member.content()
