@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import logging
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from etl.base.secrets import redact
 T = TypeVar("T")
 ATTEMPTS = 5
 FIRST_WAIT = 0.5
+_LONGEST_WAIT = 3600
 
 log = logging.getLogger("etl")
 
@@ -51,10 +53,11 @@ def retried(action: Callable[[], T], doing: str, options: Mapping[str, Any] | No
         error = state.outcome and state.outcome.exception()
         log.info("Retrying to %s in %.1f s: %s", doing, state.upcoming_sleep, redact(str(error), options))
 
+    backoff = tenacity.wait_exponential(FIRST_WAIT) + tenacity.wait_random(0, FIRST_WAIT)
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_may_pass),
         stop=tenacity.stop_after_attempt(ATTEMPTS),
-        wait=tenacity.wait_exponential(FIRST_WAIT) + tenacity.wait_random(0, FIRST_WAIT),
+        wait=lambda state: backoff(state) + _told_to_wait(state.outcome and state.outcome.exception()),
         before_sleep=announce,
         reraise=True,
     )
@@ -82,6 +85,15 @@ def _advice(error: BaseException) -> str | None:
             return _FINAL[mark]
     status = getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None)
     return {401: _CREDENTIALS, 403: _CREDENTIALS, 404: "Check the path."}.get(status or 0)
+
+
+def _told_to_wait(error: object) -> float:
+    """The seconds in an HTTP error's Retry-After, or in the RateLimit header that the Hub sends with a 429."""
+    response = getattr(error, "response", error)
+    headers = getattr(response, "headers", None) or {}
+    limited = getattr(response, "status_code", None) == 429 and re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+    seconds = limited[1] if limited else headers.get("Retry-After", "")
+    return min(float(seconds), _LONGEST_WAIT) if seconds.isdigit() else 0
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -169,7 +169,11 @@ class Location:
         """
         doing = f"write {self}"
         with explained(doing, self.options):
-            upload = _LocalUpload(self, scratch or self.parent) if self.is_local else _RemoteUpload(self)
+            upload = (
+                _LocalUpload(self, scratch or self.parent)
+                if self.is_local
+                else _RemoteUpload(self, scratch or self.parent)
+            )
 
         def write(data: bytes | bytearray | memoryview) -> None:
             with explained(doing, self.options):
@@ -315,10 +319,11 @@ class _LocalUpload:
 
 
 class _RemoteUpload:
-    """One request for a small file. A large one goes to S3 in parts, and to other stores through their own writer."""
+    """One request for a small file. A large one goes to S3 in parts, and to other stores under a temporary name."""
 
-    def __init__(self, target: Location) -> None:
+    def __init__(self, target: Location, scratch: Location) -> None:
         self.target, self.buffer = target, bytearray()
+        self.temporary = scratch / f".{uuid.uuid4().hex}.tmp"
         self.parts: list[dict[str, Any]] = []
         self.upload: dict[str, str] = {}
         self.file: Any = None
@@ -338,13 +343,15 @@ class _RemoteUpload:
             self._s3("complete_multipart_upload", MultipartUpload={"Parts": self.parts})
         else:
             self.file.close()
-            self.file.commit()
+            fs, path = self.target.resolve()
+            fs.mv(self.temporary.resolve()[1], path)
 
     def discard(self) -> None:
         # The error that led here is on its way up, and `abort_uploads` clears what this cannot.
         with suppress(Exception):
             if self.file is not None:
-                self.file.discard()
+                self.file.close()
+                self.temporary.delete()
             elif self.upload:
                 self.target.resolve()[0].call_s3("abort_multipart_upload", **self.upload)
 
@@ -353,7 +360,10 @@ class _RemoteUpload:
         del self.buffer[:UPLOAD_PART]
         fs, path = self.target.resolve()
         if not self.target.is_s3:
-            self.file = self.file or fs.open(path, "wb", autocommit=False)
+            if self.file is None:
+                for place in (self.target, self.temporary):
+                    fs.makedirs(place.parent.resolve()[1], exist_ok=True)
+                self.file = fs.open(self.temporary.resolve()[1], "wb")
             self.file.write(part)
             return
         if not self.upload:

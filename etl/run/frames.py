@@ -70,7 +70,8 @@ class Feed:
     def __init__(self, pipeline: Pipeline, folder: Folder) -> None:
         self.task_name = "-".join(["read", *(stage.name for stage in pipeline.stages)])
         self.partitions: Partitions = (pipeline.tapped(Tap) if pipeline.has_own_code else pipeline).compile()
-        if pipeline.has_own_code and not self.partitions.are_independent:
+        self.taps_commit = not self.partitions.hold_their_taps
+        if self.taps_commit:
             self.partitions = pipeline.tapped(partial(Tap, folder=folder)).compile()
         self._futures: dict[Any, Any] = {}
 

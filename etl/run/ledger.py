@@ -33,11 +33,12 @@ class Tap:
     is_first: bool
     folder: Folder | None = None
 
-    def __call__(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def __call__(self, frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
         ledger = rows.to_table(frame[rows.LEDGER.names])
         if self.folder is None:
             _noted.get()[self.number] = (self.is_first, ledger)
         elif ledger.num_rows:
+            ledger = _from(f"partition {(partition_info or {}).get('number', 0)}", ledger)
             mark = hashlib.sha256(repr(ledger.select([0, 1]).slice(0, 1).to_pylist()).encode())
             mark.update(np.asarray(ledger[rows.POSITION]).tobytes())
             self.folder.commit(

@@ -50,7 +50,7 @@ def write_in_order(
         raise UsageError(f"One file can be grown only on a local disk. For {place.parent}, name a folder.")
     folder = Folder.for_file(place) if single else Folder.at(place)
     pipelines = [frames.as_planned(Pipeline.of(frame), folder, controls) for frame in inputs]
-    _check(pipelines, budget)
+    _check(pipelines, budget, folder)
     names = re.escape(place.name) if single else rf"part-\d+{re.escape(format.suffix)}"
     # Which input a file belongs to decides the mix, and the list of all inputs does not show it.
     mix = [[_name(p), str(fraction)] for p, fraction in zip(pipelines, fractions, strict=True)] if inputs[1:] else None
@@ -238,9 +238,9 @@ class _Draw:
         self._window.write(unit, Call(_finish, (self._writer, unit, partition, trim, details)), commit)
 
 
-def _check(pipelines: Sequence[Pipeline], budget: Budget) -> None:
+def _check(pipelines: Sequence[Pipeline], budget: Budget, folder: Folder) -> None:
     for pipeline in pipelines:
-        if pipeline.source is None and (pipeline.sources or pipeline.stages) and not pipeline.compile().are_independent:
+        if pipeline.source is None and Feed(pipeline, folder).taps_commit:
             raise UsageError(
                 "Writing in order needs each partition to come from one split. Leave out repartition, concat and "
                 "shuffles, or write the dataframe first and read it back."

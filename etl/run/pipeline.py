@@ -9,7 +9,7 @@ from typing import Any
 import dask.dataframe as dd
 import pandas as pd
 from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import Blockwise, MapPartitions, Projection, _DelayedExpr
+from dask.dataframe.dask_expr._expr import Blockwise, Fused, MapPartitions, Projection, _DelayedExpr
 from dask.dataframe.dask_expr.io import FromMap
 
 from etl.base import rows
@@ -17,6 +17,7 @@ from etl.base.errors import UsageError
 from etl.run.stage import Apply, Read, Source, Splits, Stage
 
 Step = Source | Stage
+_TAP = "ledger"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Pipeline:
 
         return self._rewrite(swap) if methods else self
 
-    def tapped(self, tap: Callable[[int, bool], Callable[[pd.DataFrame], pd.DataFrame]]) -> Pipeline:
+    def tapped(self, tap: Callable[[int, bool], Callable[..., pd.DataFrame]]) -> Pipeline:
         """Put `tap(number, is_first)` after each of our steps. `is_first` says that none of ours precedes it."""
         numbers = iter(range(len(self._nodes())))
 
@@ -88,7 +89,7 @@ class Pipeline:
                     meta=node._meta,
                     enforce_metadata=False,
                     required_columns=rows.LEDGER.names,
-                    token="ledger",
+                    token=_TAP,
                 )
                 .expr
             )
@@ -139,6 +140,15 @@ class Partitions:
     def are_independent(self) -> bool:
         """Whether each partition is made from start to end in one task."""
         return all(isinstance(node, _DelayedExpr) for node in self._expression.dependencies())
+
+    @property
+    def hold_their_taps(self) -> bool:
+        """Whether every tap runs in the same task that ends its partition."""
+
+        def has_tap(node: Any) -> bool:
+            return node._name.startswith(f"{_TAP}-") or any(map(has_tap, node.exprs if isinstance(node, Fused) else ()))
+
+        return not any(has_tap(node) for earlier in self._expression.dependencies() for node in earlier.walk())
 
     def task(self, index: int) -> Any:
         """A Dask task: call it with a mapping from its `dependencies` to their values."""

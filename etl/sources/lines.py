@@ -72,7 +72,7 @@ def read(split: Split) -> Lines:
     file, start, stop = split[:3]
     with file.location.open(file.size) as raw:
         if not compression_of(file.name):
-            return _plain(file, raw, start, stop)
+            return _within_limit(file, _plain(file, raw, start, stop))
         key = (file.location.url, file.version)
         stream = cursors.take(key, start) or _Stream(file)
         for _ in stream.advance(raw, start):
@@ -81,7 +81,7 @@ def read(split: Split) -> Lines:
         data = b"".join(stream.advance(raw, stop))
     if stop < file.size:
         cursors.keep(key, stream)
-    return Lines(data, offset, number)
+    return _within_limit(file, Lines(data, offset, number))
 
 
 def head(file: InputFile) -> tuple[Lines, float]:
@@ -128,6 +128,17 @@ def _plain(file: InputFile, raw: BinaryIO, start: int, stop: int) -> Lines:
         if length > LINE_LIMIT:
             raise _too_long(file, last_line)
     return Lines(b"".join(blocks), begin + skip, None if start else 1)
+
+
+def _within_limit(file: InputFile, lines: Lines) -> Lines:
+    """The readers refuse a line that goes on and on. This finds one that arrived whole in a large block."""
+    start = 0
+    while len(lines.data) - start > LINE_LIMIT:
+        end = lines.data.rfind(b"\n", start, start + LINE_LIMIT)
+        if end < 0:
+            raise _too_long(file, lines.offset + start)
+        start = end + 1
+    return lines
 
 
 def _too_long(file: InputFile, offset: int) -> InputError:

@@ -81,6 +81,8 @@ def test_a_sink_takes_a_dataframe_from_anywhere(small, tmp_path):
     summary = etl.write_parquet(etl.tokenize(frame, small, keep=["n"]), tmp_path / "tokens")
     assert summary.rows.rejected == {"empty_text": 1, "missing_text": 1}
     assert pd.read_parquet(tmp_path / "tokens")["n"].tolist() == [1, 3]
+    merged = etl.tokenize(frame, small).repartition(npartitions=1)
+    assert etl.write_parquet(merged, tmp_path / "merged").rows == summary.rows
     assert etl.write_jsonl(frame, tmp_path / "plain").rows.kept == 4
     assert etl.write_parquet(dd.read_parquet(tmp_path / "tokens"), tmp_path / "again").rows.kept == 2
 
