@@ -8,7 +8,7 @@ import logging
 import multiprocessing
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -24,9 +24,11 @@ _job_flags = options.together(
     click.option("--workers", type=options.POSITIVE, help="Worker processes.  [default: one for each core]"),
     click.option("--memory-limit", type=options.SIZE, help="Memory for each worker, such as 2GB."),
     click.option("--scheduler", metavar="ADDRESS", help="Use this running Dask scheduler."),
+    click.option("--cluster", metavar="FILE.yaml", help="Run the workers as Slurm, PBS, LSF or SGE jobs."),
     click.option("--spill-dir", type=click.Path(file_okay=False), help="A place for temporary files."),
     options.endpoint,
     click.option("--log-file", type=click.Path(dir_okay=False), help="Append progress, retries and the summary here."),
+    click.option("--performance-report", metavar="FILE.html", help="Save Dask's performance report."),
     click.option("--digits", type=click.IntRange(1, 12), help="At least this many digits in file names."),
     click.option("--skip", is_flag=True, help="Accept the loss of units that keep failing."),
     click.option("--overwrite", is_flag=True, help="Delete what an earlier job wrote, and start again."),
@@ -37,7 +39,7 @@ _job_flags = options.together(
 log = logging.getLogger("etl")
 
 
-def job(function: Callable[..., Summary | Sequence[Summary]]) -> Callable[..., None]:
+def job(function: Callable[..., Summary | Iterable[Summary]]) -> Callable[..., None]:
     """Make a job of a command. It gets its own flags and `controls`, the keyword arguments for its sink.
 
     Put it directly above the function, so that the help lists the command's own flags first.
@@ -46,23 +48,26 @@ def job(function: Callable[..., Summary | Sequence[Summary]]) -> Callable[..., N
     @_job_flags
     @functools.wraps(function)
     def run(*, as_json: bool, log_file: str | None, endpoint_url: str | None, **flags: Any) -> None:
+        from etl.run.cluster_file import ClusterFile
         from etl.run.request import ClusterOptions, use_cluster
 
-        cluster = ClusterOptions(**options.take(flags, "workers", "memory_limit", "scheduler", "spill_dir"))
+        file = flags.pop("cluster")
+        sizing = options.take(flags, "workers", "memory_limit", "scheduler", "spill_dir", "performance_report")
+        cluster = ClusterOptions(**sizing, batch=ClusterFile.load(file) if file else None)
         controls = options.take(flags, "overwrite", "skip", "dry_run", "digits")
         controls["storage_options"] = storage_options(endpoint_url)
         start_logging(log_file)
         try:
             with use_cluster(cluster):
                 result = function(controls=controls, **flags)
+                for summary in result if isinstance(result, Iterable) else [result]:
+                    log.info("%s", summary)
+                    show(summary, as_json)
         except EtlError as error:
             if as_json:
                 done = error.summary.to_dict() if isinstance(error, IncompleteError) and error.summary else {}
                 click.echo(json.dumps({**done, "complete": False, "error": str(error)}, ensure_ascii=False))
             raise
-        for summary in result if isinstance(result, Sequence) else [result]:
-            log.info("%s", summary)
-            show(summary, as_json)
 
     return run
 

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from distributed import Client, Future, KilledWorker, get_worker
 
@@ -88,6 +88,13 @@ class Tasks(Generic[T]):
         self._submitted, self._looked = 0, 0.0
         self.workers: dict[str, int] = {}
         self._look()
+        # The first workers are checked before they get work. A cluster that can grow from nothing needs a demand.
+        if not self.workers:
+            self.submit(cast(T, None), "wait", Call(time.time))
+        while not self.workers:
+            time.sleep(0.2)
+            self._look()
+        self.cancel()
 
     def __len__(self) -> int:
         return len(self._flying)
@@ -136,7 +143,8 @@ class Tasks(Generic[T]):
     def _look(self) -> None:
         if time.monotonic() - self._looked > 1:
             self._run.check_lease()
-            self.workers = self.cluster.tend()
+            known, self.workers = self.workers, self.cluster.tend()
+            self.cluster.check([address for address in self.workers if address not in known], self._run.landmarks())
             self._progress.status = "" if self.workers else self.cluster.waiting_for()
             self._looked = time.monotonic()
 
@@ -144,7 +152,6 @@ class Tasks(Generic[T]):
 @contextmanager
 def open_tasks(run: Run, progress: Progress) -> Iterator[Tasks[Any]]:
     with active_cluster() as cluster:
-        cluster.check_workers(run.folder, [file.path for file in run.job.inputs])
         with progress:
             tasks: Tasks[Any] = Tasks(cluster, run, progress)
             try:

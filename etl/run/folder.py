@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -136,6 +137,7 @@ class Folder:
             self.save(ledger.name, data)
         receipt = Receipt(
             unit=unit,
+            time=round(time.time(), 3),
             rows=Rows.of(kept, reasons),
             counts=dict(counts or {}),
             files=list(files),

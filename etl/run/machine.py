@@ -6,6 +6,7 @@ import multiprocessing
 import multiprocessing.spawn
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -22,9 +23,6 @@ WORKER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
-    # With Dask's own threshold of 64 kB, glibc maps and faults in every NumPy temporary anew.
-    "MALLOC_TRIM_THRESHOLD_": str(64 * MIB),
-    "MALLOC_MMAP_THRESHOLD_": str(16 * MIB),
 }
 
 
@@ -70,6 +68,14 @@ def warm_up(modules: Sequence[str] = ()) -> None:
                 os.environ[name] = saved[name]
             else:
                 del os.environ[name]
+
+
+@contextmanager
+def any_dashboard_port() -> Iterator[None]:
+    """Dask takes another port when the usual one is in use. The link is printed, so that needs no warning."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Port 8787 is already in use")
+        yield
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from msgspec.structs import replace
 from etl.base.errors import IncompleteError, OutputError
 from etl.base.inputs import InputFile
 from etl.base.sizes import format_size, plural
-from etl.base.storage import Entry, concurrently
+from etl.base.storage import Entry, Location, concurrently
 from etl.base.version import __version__
 from etl.run import rerun
 from etl.run.controls import Controls
@@ -34,11 +34,21 @@ from etl.run.progress import Progress
 from etl.run.records import DataFile, Input, Job, Manifest, Receipt, Totals
 from etl.run.summary import Summary
 
+_INPUTS_CHECKED = 4
 _LIBRARIES = ("dask", "pandas", "pyarrow", "transformers", "tokenizers", "zstandard", "pillow")
 
 
+class _Inputs(list[Input]):
+    """The records of a job's inputs, and a few of their locations, whose options no record may hold."""
+
+    some: Sequence[Location] = ()
+
+
 def inputs_of(files: Iterable[InputFile]) -> list[Input]:
-    return [Input(file.name, file.size, file.version) for file in files]
+    every = list(files)
+    inputs = _Inputs(Input(file.name, file.size, file.version) for file in every)
+    inputs.some = [file.location for file in every[:: len(every) // _INPUTS_CHECKED + 1]]
+    return inputs
 
 
 @contextmanager
@@ -165,6 +175,10 @@ class Run:
         self.folder.save(UNSOUND + quote(method, safe=""), b"\n")
         self.reload()
         self.withdraw(unit for unit, receipt in self.receipts.items() if method in receipt.methods)
+
+    def landmarks(self) -> list[Location]:
+        """Files that a worker must see. The lease exists only in this very output, not in another of its name."""
+        return [*([self._lease.file] if self._lease else []), *getattr(self.job.inputs, "some", ())]
 
     def check_lease(self) -> None:
         if self._lease:

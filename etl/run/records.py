@@ -58,6 +58,8 @@ class Receipt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Proof that a unit's files are whole. Writing it commits the unit."""
 
     unit: str
+    time: float = 0.0
+    """When it was committed, in seconds since 1970."""
     rows: Rows = Rows()
     counts: dict[str, int] = {}
     """Figures that add up over units, such as `tokens`, `padding` and `cut`."""

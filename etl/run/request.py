@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from etl.base.errors import UsageError
 from etl.base.sizes import MIB
 from etl.run import machine
+from etl.run.cluster_file import ClusterFile
 
 _LEAST_MEMORY_LIMIT = 256 * MIB
 
@@ -21,16 +23,23 @@ class ClusterOptions:
     memory_limit: int | None = None
     scheduler: str | None = None
     spill_dir: str | None = None
+    batch: ClusterFile | None = None
+    performance_report: str | None = None
 
     def __post_init__(self) -> None:
-        if self.scheduler and (self.workers or self.memory_limit):
-            raise UsageError("--workers and --memory-limit size a local cluster, so they cannot go with --scheduler.")
+        if self.scheduler and self.batch:
+            raise UsageError("Give --scheduler or --cluster, not both.")
+        if not self.is_local and (self.workers or self.memory_limit):
+            other = "--scheduler" if self.scheduler else "--cluster"
+            raise UsageError(f"--workers and --memory-limit size a local cluster, so they cannot go with {other}.")
+        if self.performance_report and not Path(self.performance_report).absolute().parent.is_dir():
+            raise UsageError(f"The folder for {self.performance_report} does not exist.")
         if self.memory_limit and self.memory_limit < _LEAST_MEMORY_LIMIT:
             raise UsageError("A worker cannot start in under 256 MiB. Give --memory-limit with a unit, such as 2GB.")
 
     @property
     def is_local(self) -> bool:
-        return not self.scheduler
+        return not (self.scheduler or self.batch)
 
 
 @dataclass

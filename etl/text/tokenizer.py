@@ -104,6 +104,8 @@ def load_tokenizer(tokenizer: Any, engine: str = "auto", trust_remote_code: bool
             f"A tokenizer is a Hub name, a folder or a transformers tokenizer, not {type(loaded).__name__}."
         )
     name = os.fspath(tokenizer) if named else loaded.name_or_path or type(loaded).__name__
+    if named and Path(name).expanduser().is_dir():
+        name = str(Path(name).expanduser().absolute())
     texts = probe_texts(list(loaded.get_added_vocab()))
     bare = loaded(texts, add_special_tokens=False, verbose=False)["input_ids"]
     framing = _framing(name, loaded, bare, loaded(texts, verbose=False)["input_ids"])
