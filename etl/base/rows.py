@@ -22,7 +22,9 @@ TOKENS = "_tokens"
 """How many tokens a row of text holds."""
 CUT = "_cut"
 """True where a row lost tokens to the maximum length."""
-BOOKKEEPING = (*LEDGER.names, TOKENS, CUT)
+ABOUT = "_about"
+"""For a rejected row, a JSON object whose fields join its line in the ledger."""
+BOOKKEEPING = (*LEDGER.names, ABOUT, TOKENS, CUT)
 DROPPED_BY_USER = "dropped_by_user"
 
 

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
@@ -34,7 +35,7 @@ class Tap:
     folder: Folder | None = None
 
     def __call__(self, frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-        ledger = rows.to_table(frame[rows.LEDGER.names])
+        ledger = rows.to_table(frame[_marks(frame.columns)])
         if self.folder is None:
             _noted.get()[self.number] = (self.is_first, ledger)
         elif ledger.num_rows:
@@ -101,7 +102,7 @@ def settle(task: Any, keys: Sequence[Any], origin: str, *values: Any) -> Settled
     result = rows.to_table(frame)
     traceable = {rows.SOURCE, rows.POSITION} <= set(result.column_names)
     result = _from(origin, rows.with_ledger(result))
-    marks = result.select(rows.LEDGER.names)
+    marks = result.select(_marks(result.column_names))
     entered = [_from(origin, ledger) for is_first, ledger in noted.values() if is_first]
     if not entered:
         return Settled(rows.kept(result), marks)
@@ -117,9 +118,15 @@ def settle(task: Any, keys: Sequence[Any], origin: str, *values: Any) -> Settled
 
 
 def reject_lines(ledger: pa.Table) -> Iterator[dict[str, Any]]:
-    named = rows.rejected(ledger.select(rows.LEDGER.names)).rename_columns(["source", "position", "reason", "detail"])
+    names = _marks(ledger.column_names)
+    named = rows.rejected(ledger.select(names)).rename_columns([name.removeprefix("_") for name in names])
     for batch in named.to_batches(10_000):
-        yield from batch.to_pylist()
+        for line in batch.to_pylist():
+            yield line | msgspec.json.decode(line.pop("about", None) or "{}", type=dict[str, msgspec.Raw])
+
+
+def _marks(columns: Sequence[str]) -> list[str]:
+    return [*rows.LEDGER.names, rows.ABOUT] if rows.ABOUT in columns else list(rows.LEDGER.names)
 
 
 def _from(origin: str, table: pa.Table) -> pa.Table:
@@ -136,6 +143,9 @@ def _with_marks(ledger: pa.Table, later: Sequence[pa.Table], gone: npt.NDArray[n
             found = marked.take(pc.index_in(ours, value_set=pa.array(theirs)))
             mask = gone & ~rows.alive(found)
             ledger = rows.reject(ledger, mask, found[rows.REASON], found[rows.DETAIL])
+            if rows.ABOUT in found.column_names:
+                before = ledger[rows.ABOUT] if rows.ABOUT in ledger.column_names else None
+                ledger = rows.with_column(ledger, rows.ABOUT, pc.if_else(mask, found[rows.ABOUT], before))
     return ledger
 
 

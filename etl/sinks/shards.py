@@ -163,7 +163,7 @@ class _ShardJob:
             self._close_earlier_passes(run, plan)
             self.ran_a_retry = plan.retry is not None
             _, used = frames.soundly(run, [self._pipeline], lambda each: self._write(run, plan, steps, each[0]))
-            frames._count_rows_lost_between_tasks(run)
+            frames.count_rows_lost_between_tasks(run)
             known = {item.name: item.type for item in self._schema if _is_json(item)}
             types = {**known, **self._sharding.types}
             return finish_shards(run, self._fmt, self._extensions, types, frames.notes_of(used), frames.about_of(used))
