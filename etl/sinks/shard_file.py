@@ -20,6 +20,7 @@ MIN_SIZE = 2048
 _BATCH = 1 << 20
 _UNBATCHED = 32 << 10
 _WRITES_BEHIND = 16
+_PROBE, _DENSE = 256 << 10, 0.8
 _ZSTD_END = 64  # the end marker in a block of its own, then the checksum
 
 
@@ -90,15 +91,7 @@ class ShardWriter:
         self._out = _WriteBehind(write)
         self._settled = 0  # bytes on disk at the last flush
         self._unsettled = 0  # bytes of members since then
-        self._zstd: zstandard.ZstdCompressionWriter | None = None
-        if fmt.compression == "zstd":
-            # Never threads=0: zstd's unthreaded mode writes other bytes.
-            settings = zstandard.ZstdCompressionParameters(
-                compression_level=fmt.level, write_checksum=True, threads=max(threads, 1)
-            )
-            out: Any = self._out
-            compressor = zstandard.ZstdCompressor(compression_params=settings)
-            self._zstd = compressor.stream_writer(out, write_size=_BATCH, closefd=False)
+        self._zstd = _Compressor(self._out, fmt.level, threads) if fmt.compression == "zstd" else None
         self._batches = Batches(self._zstd.write, _UNBATCHED) if self._zstd else Batches(self._out.write)
 
     def __enter__(self) -> Self:
@@ -138,6 +131,45 @@ class ShardWriter:
         if self._zstd and self._unsettled:
             self._zstd.flush(zstandard.FLUSH_BLOCK)
         self._settled, self._unsettled = self._out.size, 0
+
+
+class _Compressor:
+    """One zstd frame, in jobs of a size that suits its first bytes.
+
+    A job finds no matches far outside itself. Pictures and video have none, and take half the time in small jobs.
+    """
+
+    def __init__(self, out: Any, level: int, threads: int) -> None:
+        self._out, self._level, self._threads = out, level, threads
+        self._head = bytearray()
+        self._writer: zstandard.ZstdCompressionWriter | None = None
+
+    def write(self, data: Bytes) -> None:
+        if self._writer:
+            self._writer.write(data)
+            return
+        self._head += data
+        if len(self._head) >= _PROBE:
+            self._start()
+
+    def flush(self, mode: int) -> None:
+        (self._writer or self._start()).flush(mode)
+
+    def _start(self) -> zstandard.ZstdCompressionWriter:
+        jobs: dict[str, Any] = {}
+        if self._level <= 3:  # a higher level asks for size, not speed
+            probe = self._head[:_PROBE]
+            is_dense = len(zstandard.compress(probe, 1)) > _DENSE * len(probe)
+            jobs = {"job_size": 512 << 10, "overlap_log": 1} if is_dense else {"job_size": 2 << 20}
+        # Never threads=0: zstd's unthreaded mode writes other bytes.
+        settings = zstandard.ZstdCompressionParameters(
+            compression_level=self._level, write_checksum=True, threads=max(self._threads, 1), **jobs
+        )
+        compressor = zstandard.ZstdCompressor(compression_params=settings)
+        self._writer = compressor.stream_writer(self._out, write_size=_BATCH, closefd=False)
+        self._writer.write(self._head)
+        self._head.clear()
+        return self._writer
 
 
 class Batches:

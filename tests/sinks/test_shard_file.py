@@ -30,10 +30,11 @@ def test_the_cap_is_hard_and_nearly_reached(compression, noise):
         assert 0.95 * cap <= writer.size == len(out.getvalue()) <= cap
 
 
-def test_bytes_depend_on_neither_threads_nor_chunks():
+@pytest.mark.parametrize("head", [0, 300_000])
+def test_bytes_depend_on_neither_threads_nor_chunks(head):
     rng = random.Random(0)
-    data = b"".join(rng.randbytes(200) * rng.randint(1, 400) for _ in range(500))
-    assert len(data) > 16 << 20  # several of zstd's jobs
+    data = rng.randbytes(head) + b"".join(rng.randbytes(200) * rng.randint(1, 400) for _ in range(200))
+    assert len(data) > 6 << 20  # several of zstd's jobs
     cuts = [0, *sorted(rng.sample(range(len(data)), 900)), len(data)]
     assert written([data]) == written([data[a:b] for a, b in pairwise(cuts)], threads=3)
 
