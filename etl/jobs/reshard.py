@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -72,6 +73,7 @@ def reshard(
         if spill_dir:
             with explained(f"write {spill_dir}"):
                 Path(spill_dir).mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=spill_dir).close()  # now, rather than at a large sample hours from now
         stream = ShardStream(folder, fmt, spill_dir, _threads())
         number, position = _first_gap(run, 0, Position(0, 0))
         if samples_per_shard and _wants_dask(files[position.archive :]):

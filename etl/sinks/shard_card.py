@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from etl.base.secrets import public_url
 from etl.run.protocol import Run
 from etl.run.summary import Summary
 from etl.sinks.shard_file import ShardFormat
@@ -51,11 +52,11 @@ def finish_shards(
         with run.folder.create(CARD) as file:
             file.write(text.encode())
     numbers = sorted(fmt.number(file.name) for file in files)
-    line = load_line(str(run.folder), fmt, numbers)
+    line = load_line(str(run.folder), fmt, numbers, run.folder.root.options.get("endpoint_url"))
     return run.finish(notes=[*notes, f"load it with {line}"], about={**about, "webdataset": line}, extras=[CARD])
 
 
-def load_line(folder: str, fmt: ShardFormat, numbers: Sequence[int]) -> str:
+def load_line(folder: str, fmt: ShardFormat, numbers: Sequence[int], endpoint: str | None = None) -> str:
     """Python that opens the shards with these ascending numbers. `folder` is an absolute path or a URL."""
     scheme, is_url, _ = folder.partition("://")
     path = f"{folder.rstrip('/')}/{fmt.prefix}"
@@ -64,7 +65,10 @@ def load_line(folder: str, fmt: ShardFormat, numbers: Sequence[int]) -> str:
     shards = _braces(numbers, fmt.digits) + fmt.suffix
     unzip = " | zstd -dc" if fmt.compression == "zstd" else ""
     if is_url:
-        url = "pipe:" + _FETCH.get(scheme, "curl -fsSL {}").format(quoted + shards) + unzip
+        url = "pipe:" + _FETCH.get(scheme, "curl -fsSL {}").format(quoted + shards)
+        if endpoint and scheme == "s3":
+            url += f" --endpoint-url {_escape(shlex.quote(public_url(endpoint)))}"
+        url += unzip
     else:
         url = f"pipe:zstd -dc {quoted}{shards}" if unzip else plain + shards
     return f"webdataset.WebDataset({json.dumps(url, ensure_ascii=False)}, shardshuffle=False)"

@@ -9,7 +9,14 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from etl.base.archive import CHUNK
-from etl.base.tar import Member, padding
+from etl.base.retry import explained
+from etl.base.tar import Bytes, Member, padding
+
+
+def spool_to(spool: IO[bytes], chunks: Iterable[Bytes], spill_dir: str | None) -> None:
+    with explained(f"write a temporary file in {spill_dir or tempfile.gettempdir()} (see --spill-dir)"):
+        spool.writelines(chunks)
+        spool.flush()
 
 
 def link_targets(members: Iterable[Member]) -> set[bytes]:
@@ -26,7 +33,7 @@ def copy_links(members: Iterable[Member], targets: set[bytes], spill_dir: str | 
             place = None
             if member.kind == "file" and name in targets:
                 place = spool.seek(0, 2), member.size
-                spool.writelines(member.body)
+                spool_to(spool, member.body, spill_dir)
                 member.body = _read(spool, *place)
             elif member.kind in ("hard_link", "symlink") and (place := saved.get(_target(member))):
                 member.header = _as_file(member, place[1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import IO, Any, NamedTuple
 
 import msgspec
@@ -12,11 +13,10 @@ import msgspec
 from etl.base.archive import CHUNK, Archive
 from etl.base.errors import InputError
 from etl.base.inputs import InputFile, Inputs, find_files
-from etl.base.retry import explained
 from etl.base.sample_keys import Grouping
 from etl.base.sizes import MIB
 from etl.base.tar import Bytes, Member, TarReader, text
-from etl.sources.archive_links import copy_links, link_targets
+from etl.sources.archive_links import copy_links, link_targets, spool_to
 
 SUFFIXES = (".tar", ".tar.zst", ".tar.zstd", ".tzst", ".tar.gz", ".tgz")
 SPOOL_ABOVE = 64 * MIB
@@ -198,10 +198,8 @@ class _Gathering:
         return reader
 
     def _spill(self, sample: Sample, member: Member) -> None:
-        with explained(f"spool {text(member.name)!r} in {self._spill_dir or tempfile.gettempdir()} (see --spill-dir)"):
-            sample.spool = sample.spool or tempfile.TemporaryFile(dir=self._spill_dir)  # noqa: SIM115
-            sample.spool.writelines(sample.parts)
-            sample.spool.writelines(member.body)
+        sample.spool = sample.spool or tempfile.TemporaryFile(dir=self._spill_dir)  # noqa: SIM115
+        spool_to(sample.spool, chain(sample.parts, member.body), self._spill_dir)
         sample.parts.clear()
 
 
