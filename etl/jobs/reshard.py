@@ -26,8 +26,8 @@ from etl.run.protocol import Run, inputs_of, open_run
 from etl.run.records import Job, Receipt
 from etl.run.request import requested, spill_directory
 from etl.run.summary import Summary
-from etl.sinks.shard_card import file_names, finish_shards
 from etl.sinks.shard_file import ShardFormat, shard_unit
+from etl.sinks.shard_folder import file_names, finish_shards, shard_folder
 from etl.sources.archives import Archives, Position, find_archives, glimpse
 
 _MOST_THREADS = 8
@@ -57,7 +57,7 @@ def reshard(
     """
     controls, grouping = Controls(**options), Grouping(group_by, folder_depth)
     fmt = ShardFormat(samples_per_shard, None if max_size is None else parse_size(max_size), compression, level)
-    folder = Folder.at(out, controls.storage_options)
+    folder = shard_folder(out, controls)
     files = _in_job_order(find_archives(archives, controls.storage_options), folder, controls)
     decisive = {**fmt.options(), "group_by": group_by, "folder_depth": folder_depth, "copy_links": copy_links}
     job = Job(command="reshard", options=decisive, inputs=inputs_of(files), names=file_names(fmt))

@@ -19,7 +19,7 @@ from etl.jobs.reshard_stream import ShardStream
 from etl.run.execute import Call, Failure, Tasks, open_tasks, outcome
 from etl.run.progress import Progress
 from etl.run.protocol import Run
-from etl.run.records import Receipt
+from etl.run.records import Receipt, Totals
 from etl.sinks.shard_cuts import Cutter, Slice
 from etl.sinks.shard_file import ShardFormat, shard_unit
 from etl.sources.archives import Archives, Position
@@ -71,10 +71,15 @@ def write_certain_shards(run: Run, archives: Archives, stream: ShardStream, star
     starts = [start, *(Position(index, 0) for index in indices[1:])]
     stride = max(1, (stream.fmt.samples_per_shard or 1) // _MARKS_IN_A_SHARD)
     calls = [Call(_census, (archives.only(place.archive, place.archive), place, stride)) for place in starts]
-    progress = run.progress(len(calls), label="count")
+    progress = Progress("count", Totals(), len(calls), visible=run.controls.progress)
     progress.noun = "samples"
+
+    def shown(census: Census | None) -> Census | None:
+        progress.totals.kept += census.samples if census else 0
+        return census
+
     with open_tasks(run, progress) as tasks:
-        cuts = certain_cuts(_in_order(run, tasks, progress, "count", calls), stream.fmt)
+        cuts = certain_cuts(map(shown, _in_order(run, tasks, progress, "count", calls)), stream.fmt)
 
     calls = []
     missing = [index for index in range(len(cuts)) if shard_unit(number + index) not in run.receipts]
@@ -92,7 +97,7 @@ def write_certain_shards(run: Run, archives: Archives, stream: ShardStream, star
         with open_tasks(run, progress) as tasks:
             for receipts in _in_order(run, tasks, progress, "reshard", calls):
                 for receipt in receipts or ():
-                    if run.receipts.get(receipt.unit) is None:
+                    if receipt.unit not in run.receipts:
                         run.record(receipt)
         run.reload()
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, islice
 from typing import Any
@@ -25,8 +25,6 @@ from etl.run.ledger import reject_lines, settle
 from etl.run.records import DataFile, Receipt, Rows
 from etl.sinks.shard_file import Batches, ShardFormat, ShardWriter
 from etl.sinks.shard_members import check_samples, encode
-
-LedgerLine = Callable[[dict[str, Any]], dict[str, Any]]
 
 _OFFSET = struct.Struct("<q")
 
@@ -64,12 +62,12 @@ class Written:
         reasons = Counter(reason for table in self.rejected for reason in table[rows.REASON].to_pylist())
         return Rows.of(self.kept, reasons + Counter({rows.DROPPED_BY_USER: self.dropped}))
 
-    def commit(self, folder: Folder, unit: str, methods: Sequence[str], line: LedgerLine) -> Receipt:
+    def commit(self, folder: Folder, unit: str, methods: Sequence[str]) -> Receipt:
         return folder.commit(
             unit,
             kept=self.kept,
             files=self.files,
-            rejects=map(line, chain.from_iterable(map(reject_lines, self.rejected))),
+            rejects=chain.from_iterable(map(reject_lines, self.rejected)),
             unlisted={rows.DROPPED_BY_USER: self.dropped},
             methods=methods,
             state=msgspec.to_builtins(self.piece),

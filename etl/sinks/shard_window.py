@@ -17,7 +17,7 @@ from etl.run.protocol import Run
 from etl.run.records import Receipt, Rows, Totals
 from etl.sinks.shard_cuts import Cutter, Slice
 from etl.sinks.shard_file import shard_unit
-from etl.sinks.shard_pieces import LedgerLine, Piece, PieceWriter, Written
+from etl.sinks.shard_pieces import Piece, PieceWriter, Written
 
 # How many windows of pieces may wait behind one slow partition.
 _SLACK = 4
@@ -45,7 +45,7 @@ class Pass:
     feed: Callable[[], Feed]
     noun: str
     check: Callable[[Rows], None] | None
-    line: LedgerLine
+    tasks_per_thread: int
 
 
 class _Shard(NamedTuple):
@@ -185,8 +185,9 @@ class _Window:
         while self._ready and self._assembling < tasks.window:
             self._assembling += 1
             self._submit(tasks, self._ready.popleft())
-        while self._waiting and len(tasks) < tasks.window and self._assembling <= threads:
-            if not self._work.one_pass and self._waiting[0] >= len(self._order.pieces) + _SLACK * tasks.window:
+        window = threads * self._work.tasks_per_thread
+        while self._waiting and len(tasks) < window and self._assembling <= threads:
+            if not self._work.one_pass and self._waiting[0] >= len(self._order.pieces) + _SLACK * window:
                 return
             self._submit(tasks, self._waiting.popleft())
 
@@ -220,7 +221,7 @@ class _Window:
             if work.check:
                 self._totals.add(Receipt(unit="", rows=written.rows))
                 work.check(self._totals.rows)
-            commit = pool.submit(written.commit, run.folder, work.steps[tag].unit, work.writer.methods, work.line)
+            commit = pool.submit(written.commit, run.folder, work.steps[tag].unit, work.writer.methods)
             self._commits[commit] = tag
 
     def _on_failure(self, tasks: Tasks[Any], tag: int | _Shard, error: BaseException) -> None:

@@ -22,6 +22,7 @@ from etl.base.storage import Location, Where
 from etl.run import frames
 from etl.run.cluster import one_cluster
 from etl.run.controls import ControlOptions, Controls
+from etl.run.execute import TASKS_PER_THREAD
 from etl.run.folder import Folder
 from etl.run.pipeline import Pipeline
 from etl.run.plan import Plan, describe, digits_for
@@ -29,10 +30,10 @@ from etl.run.protocol import Run, inputs_of, open_run
 from etl.run.records import DataFile, Job, Rows
 from etl.run.rerun import START_AGAIN
 from etl.run.summary import Summary
-from etl.sinks.shard_card import file_names, finish_shards
 from etl.sinks.shard_file import ShardFormat
+from etl.sinks.shard_folder import file_names, finish_shards, shard_folder
 from etl.sinks.shard_members import extensions_of, holds_bytes
-from etl.sinks.shard_pieces import LedgerLine, PieceWriter
+from etl.sinks.shard_pieces import PieceWriter
 from etl.sinks.shard_window import Pass, Step, run_pass
 
 _EARLIER = "earlier-passes"
@@ -97,8 +98,8 @@ class Sharding:
     """The type of the JSON in a column that holds it as text."""
     check: Callable[[Rows], None] | None = None
     """Sees the rows of the pass so far, before the latest partition is committed, and may raise to stop it."""
-    line: LedgerLine = dict
-    """Rewrites each line of the ledger, on the driver."""
+    tasks_per_thread: int = TASKS_PER_THREAD
+    """Partitions in flight for each worker thread. More suit tasks that give up their thread while they wait."""
     bind: Callable[[Run], dd.DataFrame] | None = None
     """Gives the frame that is really run, on the same source. It is called only if a partition must be computed."""
     retry: Retry | None = None
@@ -117,7 +118,7 @@ class _Plan(msgspec.Struct):
     digits: int
     partitions: int
     parts: Any = None
-    """The source's own plan."""
+    """Which splits each partition reads."""
     breaks: list[int] = []
     """The partitions at which inputs were added."""
     retry: _RetryPass | None = None
@@ -126,7 +127,7 @@ class _Plan(msgspec.Struct):
 def write_samples(frame: dd.DataFrame, out: Where, fmt: ShardFormat, controls: Controls, sharding: Sharding) -> Summary:
     if sharding.one_pass and (fmt.max_size or sharding.staging):
         raise UsageError("One pass cannot go with a size cap or a staging folder.")
-    folder = Folder.at(out, controls.storage_options)
+    folder = shard_folder(out, controls)
     pipeline = frames.as_planned(Pipeline.of(frame), folder, controls)
     with one_cluster():
         job = _ShardJob(pipeline, folder, fmt, controls, sharding)
@@ -180,30 +181,20 @@ class _ShardJob:
             own_code=pipeline.has_own_code,
         )
 
-    def _plan(self, run: Run) -> tuple[_Plan, float]:
+    def _plan(self, run: Run) -> tuple[_Plan, int]:
         """The plan, and the first partition whose earlier result no longer stands."""
-        source, (new, changed) = self._pipeline.source, run.changed_inputs()
-        plan = msgspec.convert(run.previous.plan, _Plan) if run.previous else None
-        if plan and (new or changed) and (plan.retry or source is None):
-            why = "failed rows have been retried since" if plan.retry else "this graph mixes their rows"
-            raise OutputError(f"The inputs of {self._folder} changed, and {why}. {START_AGAIN}")
-        if plan and plan.retry:
-            return plan, float("inf")
-        if source is None:
-            count = len(frames.Feed(self._pipeline, self._folder).partitions)
-            if plan and plan.partitions != count:
-                raise OutputError(
-                    f"{self._folder} has {plan.partitions} partitions, and this run {count}. {START_AGAIN}"
-                )
-            return plan or _Plan(self._fmt.digits, count), count
-        if plan is None:
-            self._parts = Plan.of(source.plan())
-            return _Plan(self._fmt.digits, len(self._parts.units), self._parts.stored()), 0
-        self._parts = Plan.restore(plan.parts, source.files)
-        before = list(self._parts.units)
-        redone = set(self._parts.update(source, new, changed))
-        first = next((index for index, name in enumerate(before) if name in redone), len(before))
-        breaks = [index for index in plan.breaks if index <= first] + ([first] if new and not changed else [])
+        new, changed = run.changed_inputs()
+        plan = msgspec.convert(run.previous.plan, _Plan) if run.previous else _Plan(self._fmt.digits, 0)
+        if plan.retry:
+            if new or changed:
+                raise OutputError(f"{self._folder} cannot take other inputs once rows were retried. {START_AGAIN}")
+            return plan, plan.partitions
+        self._parts, redone = frames.plan_for(run, self._pipeline, self._pipeline.source, plan.parts)
+        before, stale = list(plan.parts["units"]) if plan.parts else [], set(redone)
+        first = next((index for index, name in enumerate(before) if name in stale), len(before))
+        breaks = [index for index in plan.breaks if index <= first] + (
+            [first] if before and new and not changed else []
+        )
         return _Plan(plan.digits, len(self._parts.units), self._parts.stored(), breaks), first
 
     def _plan_retry(self, run: Run, plan: _Plan) -> _Plan:
@@ -231,7 +222,7 @@ class _ShardJob:
         for start, stop in pairwise([0, *plan.breaks, plan.partitions]):
             for first in range(start, stop, self._sharding.one_pass or 1):
                 span = range(first, min(stop, first + (self._sharding.one_pass or 1)))
-                covers = describe(splits[first]) if splits else f"partition {first}"
+                covers = (describe(splits[first]) if splits else "") or f"partition {first}"
                 steps.append(Step(f"{_prefix(plan)}{first:09d}-{len(span)}", span, covers, span.stop == stop))
         return steps
 
@@ -274,8 +265,8 @@ class _ShardJob:
         staging = sharding.staging / own if sharding.staging else self._folder.staging / "pieces"
         writer = PieceWriter(self._folder, staging, self._fmt, sharding.key, self._extensions, pipeline.methods())
         first_shard = plan.retry.first_shard if plan.retry else 0
-        one_pass = bool(sharding.one_pass)
-        run_pass(run, Pass(steps, first_shard, one_pass, writer, feed, sharding.noun, sharding.check, sharding.line))
+        pace = sharding.noun, sharding.check, sharding.tasks_per_thread
+        run_pass(run, Pass(steps, first_shard, bool(sharding.one_pass), writer, feed, *pace))
         if staging.is_local:
             with suppress(FileNotFoundError):
                 Path(staging.url).rmdir()

@@ -1,8 +1,8 @@
 import pytest
 from webdataset.shardlists import expand_urls
 
-from etl.sinks.shard_card import card, load_line
 from etl.sinks.shard_file import ShardFormat
+from etl.sinks.shard_folder import card, load_line
 
 
 def urls(line):

@@ -1,4 +1,4 @@
-"""Finishing a folder of shards, with the ways to load it: the line for webdataset, and the card for `datasets`."""
+"""A folder of shards, and the ways to load it: the line for webdataset, and the card for `datasets`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from etl.base.errors import UsageError
 from etl.base.secrets import public_url
+from etl.base.storage import Where
+from etl.run.controls import Controls
+from etl.run.folder import Folder
 from etl.run.protocol import Run
 from etl.run.summary import Summary
 from etl.sinks.shard_file import ShardFormat
@@ -27,6 +31,13 @@ _TYPES = {
 _SHAPED_BY_CONTENT = {"npy", "npz", "ten", "tb", "mp", "msg", "cbor", "pth"}
 _UNPACKED = {"gz", "bz2", "xz", "zst", "zstd", "lz4"}
 _FETCH = {"s3": "aws s3 cp {} -", "gs": "gsutil cat {}", "gcs": "gsutil cat {}"}
+
+
+def shard_folder(out: Where, controls: Controls) -> Folder:
+    folder = Folder.at(out, controls.storage_options)
+    if folder.root.name.lower().endswith((".tar", ".zst", ".gz", ".tgz")):
+        raise UsageError(f"{folder} looks like a file, but this output is a folder of shards. Name a folder.")
+    return folder
 
 
 def file_names(fmt: ShardFormat) -> str:
