@@ -13,10 +13,13 @@ from etl.base.errors import EtlError, IncompleteError, InputError, OutputError, 
 from etl.base.version import __version__
 
 if TYPE_CHECKING:
+    from etl.jobs.reshard import reshard
     from etl.run.summary import Summary
     from etl.sinks.jsonl import write_jsonl
     from etl.sinks.parquet import write_parquet
+    from etl.sinks.shards import write_shards
     from etl.sources.read import read
+    from etl.sources.shards import read_shards
     from etl.text.filters import filter_text
     from etl.text.tokenize import count_tokens, tokenize
 
@@ -26,9 +29,12 @@ _HOMES = {
     "count_tokens": "text.tokenize",
     "filter_text": "text.filters",
     "read": "sources.read",
+    "read_shards": "sources.shards",
+    "reshard": "jobs.reshard",
     "tokenize": "text.tokenize",
     "write_jsonl": "sinks.jsonl",
     "write_parquet": "sinks.parquet",
+    "write_shards": "sinks.shards",
 }
 
 __all__ = [
@@ -43,9 +49,12 @@ __all__ = [
     "count_tokens",
     "filter_text",
     "read",
+    "read_shards",
+    "reshard",
     "tokenize",
     "write_jsonl",
     "write_parquet",
+    "write_shards",
 ]
 
 
