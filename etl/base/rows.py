@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.base.errors import InputError
+from etl.base.errors import InputError, UsageError
 
 SOURCE, POSITION, REASON, DETAIL = "_source", "_position", "_reason", "_detail"
 LEDGER = pa.schema([(SOURCE, pa.string()), (POSITION, pa.int64()), (REASON, pa.string()), (DETAIL, pa.string())])
@@ -24,7 +24,9 @@ CUT = "_cut"
 """True where a row lost tokens to the maximum length."""
 ABOUT = "_about"
 """For a rejected row, a JSON object whose fields join its line in the ledger."""
-BOOKKEEPING = (*LEDGER.names, ABOUT, TOKENS, CUT)
+SPLIT, TRAIN, VALIDATION = "_split", "train", "validation"
+"""A row's side of a validation split, and the two sides. A sink writes a folder for each."""
+BOOKKEEPING = (*LEDGER.names, ABOUT, TOKENS, CUT, SPLIT)
 DROPPED_BY_USER = "dropped_by_user"
 
 
@@ -96,6 +98,22 @@ def reject(table: pa.Table, mask: Any, reason: Any, detail: Any = None) -> pa.Ta
     return table if detail is None else with_column(table, DETAIL, pc.if_else(new, detail, table[DETAIL]))
 
 
+def reject_among_kept(table: pa.Table, reasons: Any, details: Any) -> pa.Table:
+    """Mark rows by `reasons`, which has a value for each row that is alive: null for one that stays."""
+    live = alive(table)
+    places = pa.array(np.cumsum(live) - 1, mask=~live)
+    return reject(table, reasons.take(places).is_valid(), reasons.take(places), details.take(places))
+
+
+def sides(table: pa.Table) -> list[tuple[str | None, pa.Table]]:
+    """The rows on each side of the validation split that has any. Without a split, all are on the side None."""
+    if SPLIT not in table.column_names:
+        return [(None, table)] if table.num_rows else []
+    held_out = pc.fill_null(pc.equal(table[SPLIT], VALIDATION), False)
+    masks = ((TRAIN, pc.invert(held_out)), (VALIDATION, held_out))
+    return [(side, table if pc.all(m).as_py() else table.filter(m)) for side, m in masks if pc.any(m).as_py()]
+
+
 def reject_without_text(table: pa.Table, column: str) -> pa.Table:
     """Mark the rows that give a text stage nothing to work on."""
     text = table[column] if is_text(table[column].type) else table[column].cast(pa.string())
@@ -120,6 +138,23 @@ def token_counts(table: pa.Table) -> npt.NDArray[np.int64] | None:
         return np.asarray(mask.reshape(len(lengths), -1).sum(axis=1, dtype=np.int32), np.int64)
     before = np.concatenate([[0], np.cumsum(mask)])
     return np.asarray(np.diff(before[np.concatenate([[0], np.cumsum(lengths)])]), np.int64)
+
+
+def real_tokens(table: pa.Table) -> tuple[npt.NDArray[Any], npt.NDArray[np.int64]]:
+    """The `input_ids` of all rows end to end, without padding, and how many of them each row has."""
+    tokens, counts = np.asarray(pc.list_flatten(table["input_ids"])), token_counts(table)
+    assert counts is not None
+    if len(tokens) > counts.sum():
+        tokens = tokens[np.asarray(pc.list_flatten(table["attention_mask"]), bool)]
+    return tokens, counts
+
+
+def require_tokens(schema: pa.Schema) -> None:
+    if "input_ids" not in schema.names:
+        raise UsageError("The dataframe has no column 'input_ids'. Pass it through etl.tokenize first.")
+    kind = schema.field("input_ids").type
+    if not (pa.types.is_nested(kind) and pa.types.is_integer(getattr(kind, "value_type", kind))):
+        raise UsageError(f"input_ids is declared as {kind}, not as Arrow lists of integers. Read it with etl.read.")
 
 
 def no_such_column(where: str, name: str, present: Sequence[str], option: str = "--text-column") -> InputError:

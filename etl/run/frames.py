@@ -1,36 +1,35 @@
-"""Writing a Dask dataframe as numbered parts, one unit for each partition."""
+"""Turning the partitions of a Dask dataframe into units of a job."""
 
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, BinaryIO, Protocol, TypeVar, cast
 
-import dask.dataframe as dd
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
-from etl.base.errors import InputError, OutputError, UnsoundError, UsageError
-from etl.base.storage import Where
+from etl.base.errors import OutputError, UnsoundError, UsageError
 from etl.run import plan as planning
-from etl.run.cluster import active_cluster, one_cluster
+from etl.run.cluster import active_cluster
 from etl.run.controls import Controls
-from etl.run.execute import Call, Failure, Unit, attempt, futures_of, settle_failures
+from etl.run.execute import Call, Unit, futures_of
 from etl.run.folder import JOB, Folder
 from etl.run.ledger import TAP_UNIT, Settled, Tap, settle
+from etl.run.pieces import StagedRows
 from etl.run.pipeline import Partitions, Pipeline, merged_options
 from etl.run.plan import Plan
-from etl.run.protocol import Run, inputs_of, open_run
+from etl.run.protocol import Run, inputs_of
 from etl.run.records import Job, Receipt
 from etl.run.rerun import START_AGAIN
 from etl.run.stage import Source, Splits, empty_table
-from etl.run.summary import Summary
 
 T = TypeVar("T")
+_TAPS_IN_A_PASS = 1000
 
 log = logging.getLogger("etl")
 
@@ -54,10 +53,10 @@ class PartWriter:
 
     def __call__(self, unit: str, settled: Settled, **details: Any) -> Receipt:
         files = []
-        if settled.kept.num_rows:
-            with self.folder.create(unit + self.format.suffix) as file:
-                self.format.write(conform(settled.kept, self.schema), cast(BinaryIO, file))
-            files.append(file.record(settled.kept.num_rows))
+        for side, table in rows.sides(settled.kept):
+            with self.folder.create((f"{side}/{unit}" if side else unit) + self.format.suffix) as file:
+                self.format.write(conform(table, self.schema), cast(BinaryIO, file))
+            files.append(file.record(table.num_rows))
         return self.folder.commit(unit, files=files, **self.tally(settled), **details)
 
     def tally(self, settled: Settled) -> dict[str, Any]:
@@ -69,11 +68,22 @@ class Feed:
 
     def __init__(self, pipeline: Pipeline, folder: Folder) -> None:
         self.task_name = "-".join(["read", *(stage.name for stage in pipeline.stages)])
-        self.partitions: Partitions = (pipeline.tapped(Tap) if pipeline.has_own_code else pipeline).compile()
+        self._splits, self._counts_rows = pipeline.splits, pipeline.has_input_rows
+        staged = [source.number for source in pipeline.sources if isinstance(source, StagedRows)]
+        self._is_staged, needs_taps = bool(staged), pipeline.has_own_code and self._counts_rows
+        self.partitions: Partitions = (pipeline.tapped(Tap) if needs_taps else pipeline).compile()
         self.taps_commit = not self.partitions.hold_their_taps
         if self.taps_commit:
-            self.partitions = pipeline.tapped(partial(Tap, folder=folder)).compile()
+            # Staged rows have entered the job before, and the taps of each pass need names of their own.
+            offset = max(staged, default=0) * _TAPS_IN_A_PASS
+            tapped = pipeline.tapped(lambda number, first: Tap(offset + number, first and not staged, folder))
+            self.partitions = tapped.compile()
         self._futures: dict[Any, Any] = {}
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether partitions draw on tasks of their own, such as a shuffle."""
+        return not self.partitions.are_independent
 
     def prepare(self, indices: Sequence[int]) -> None:
         """Start on what these partitions depend on."""
@@ -84,41 +94,22 @@ class Feed:
     def call(self, index: int) -> Call:
         task = self.partitions.task(index)
         keys = list(task.dependencies)
-        return Call(settle, (task, keys, f"partition {index}", *(self._futures[key] for key in keys)))
+        arguments = (task, keys, f"partition {index}", *(self._futures[key] for key in keys))
+        return Call(settle if self._counts_rows else _settle_uncounted, arguments)
 
+    def units(self, names: Sequence[str], commit: Callable[[int], Callable[[str, Settled], Receipt]]) -> list[Unit]:
+        """A unit for each partition, which hands it to `commit(index)` on a worker."""
 
-def write_parts(
-    frame: dd.DataFrame, out: Where, format: PartFormat, controls: Controls, *, name_by_input: bool = False
-) -> Summary:
-    """Run `frame` and write it under `out`, resuming whatever an earlier run left."""
-    folder = Folder.at(out, controls.storage_options)
-    pipeline = as_planned(Pipeline.of(frame), folder, controls)
-    source = pipeline.source
-    stems = ["part"]
-    if name_by_input:
-        if source is None:
-            raise UsageError("name_by_input needs partitions that come straight from etl.read, with no shuffle.")
-        planning.refuse_duplicate_stems(source.files)
-        source = source.for_names_by_input()
-        stems = [re.escape(planning.stem_of(file)) for file in source.files]
-    names = rf"({'|'.join(stems)})-\d+{re.escape(format.suffix)}"
-    job = describe_job([pipeline], format, names, {"name_by_input": name_by_input})
-    with one_cluster(), open_run(folder, job, controls) as run:
-        plan, stale = plan_for(run, pipeline, source, run.previous.plan if run.previous else None, name_by_input)
-        if summary := run.start(plan=plan.stored(), units=len(plan.units), stale=stale, notes=notes_of([pipeline])):
-            return summary
+        def call(index: int) -> Call:
+            settling = self.call(index)
+            return Call(_settle_and_commit, (commit(index), names[index], settling.function, *settling.arguments))
 
-        def write(pipelines: Sequence[Pipeline]) -> None:
-            while True:
-                planned = pipelines[0].reading(source, list(plan.units.values())) if source else pipelines[0]
-                failures = _write_missing(run, planned, plan, format)
-                if not (controls.skip and _set_apart(plan, failures)):
-                    return settle_failures(run, failures)
-                run.save_plan(plan.stored(), len(plan.units))
+        def unit(index: int, splits: Splits) -> Unit:
+            covers = "" if self._is_staged else planning.describe(splits)
+            weight = sum(split.weight for split in splits) or 1
+            return Unit(names[index], partial(call, index), covers, weight, lane_of(splits))
 
-        _, used = soundly(run, [pipeline], write)
-        count_rows_lost_between_tasks(run)
-        return run.finish(notes=notes_of(used), about=about_of(used))
+        return [unit(index, self._splits[index] if self._splits else ()) for index in range(len(names))]
 
 
 def plan_for(
@@ -148,7 +139,9 @@ def as_planned(pipeline: Pipeline, folder: Folder, controls: Controls) -> Pipeli
     return pipeline if pinned is source else pipeline.reading(pinned)
 
 
-def describe_job(pipelines: Sequence[Pipeline], format: PartFormat, names: str, options: Mapping[str, Any]) -> Job:
+def describe_job(
+    pipelines: Sequence[Pipeline], format: PartFormat | None, names: str, options: Mapping[str, Any]
+) -> Job:
     """The job that writes `pipelines`, which have the same columns, with the sink's own `options`."""
     first = pipelines[0]
     schema = schema_of(first)
@@ -160,12 +153,20 @@ def describe_job(pipelines: Sequence[Pipeline], format: PartFormat, names: str, 
     files = {file.name: file for pipeline in pipelines for source in pipeline.sources for file in source.files}
     columns = {field.name: str(field.type) for field in schema}
     return Job(
-        command="tokenize" if "tokenize" in stages else "sample" if options.get("tokens") else "write",
-        options={**steps, **options, "format": format.suffix.lstrip("."), "columns": columns},
+        command=_command(stages, options),
+        options={**steps, **options, **({"format": format.suffix.lstrip(".")} if format else {}), "columns": columns},
         inputs=inputs_of(files.values()),
         names=names,
         own_code=own_code,
     )
+
+
+def _command(stages: Sequence[str], options: Mapping[str, Any]) -> str:
+    if "tokenize" in stages:
+        return "tokenize"
+    if options.get("tokens"):
+        return "sample"
+    return "clean" if {"filter", "quality", "dedup"}.intersection(stages) else "write"
 
 
 def soundly(
@@ -218,6 +219,9 @@ def counts_of(table: pa.Table) -> dict[str, int]:
     counts = {}
     if (tokens := rows.token_counts(table)) is not None:
         counts["tokens"] = int(tokens.sum())
+        if rows.SPLIT in table.column_names:
+            held_out = pc.equal(table[rows.SPLIT], rows.VALIDATION).fill_null(False)
+            counts["validation_tokens"] = int(tokens[np.asarray(held_out, bool)].sum())
         if "attention_mask" in table.column_names and "input_ids" in table.column_names:
             counts["padding"] = (pc.sum(pc.list_value_length(table["input_ids"])).as_py() or 0) - counts["tokens"]
     if rows.CUT in table.column_names:
@@ -227,36 +231,6 @@ def counts_of(table: pa.Table) -> dict[str, int]:
 
 def lane_of(splits: Splits) -> str | None:
     return splits[0].file.name if splits and splits[0].sequential else None
-
-
-def _write_missing(run: Run, pipeline: Pipeline, plan: Plan, format: PartFormat) -> list[Failure]:
-    feed = Feed(pipeline, run.folder)
-    writer = PartWriter(run.folder, format, schema_of(pipeline), pipeline.methods())
-
-    def call(index: int, name: str) -> Call:
-        return Call(_compute_and_write, (writer, name, *feed.call(index).arguments))
-
-    units = [
-        Unit(
-            name,
-            partial(call, index, name),
-            planning.describe(splits),
-            sum(s.weight for s in splits) or 1,
-            lane_of(splits),
-        )
-        for index, (name, splits) in enumerate(plan.units.items())
-    ]
-    feed.prepare([index for index, unit in enumerate(units) if unit.name not in run.receipts])
-    return attempt(run, units, task=f"{feed.task_name}-write", at_once=not feed.partitions.are_independent)
-
-
-def _compute_and_write(writer: PartWriter, unit: str, *arguments: Any) -> Receipt:
-    return writer(unit, settle(*arguments))
-
-
-def _set_apart(plan: Plan, failures: Sequence[Failure]) -> bool:
-    blamed = [(failure.unit, failure.error.source) for failure in failures if isinstance(failure.error, InputError)]
-    return any([plan.set_apart(unit, file) for unit, file in blamed])  # noqa: C419 - each call has an effect
 
 
 def count_rows_lost_between_tasks(run: Run) -> None:
@@ -269,3 +243,13 @@ def count_rows_lost_between_tasks(run: Run) -> None:
     lost = sum(receipt.state.get("entered", 0) for receipt in run.receipts.values()) - run.totals.rows.read
     if lost > 0 and not any(receipt.skipped for receipt in run.receipts.values()):
         run.record(run.folder.commit(unit, unlisted={rows.DROPPED_BY_USER: lost}))
+
+
+def _settle_and_commit(
+    commit: Callable[[str, Settled], Receipt], unit: str, settling: Callable[..., Settled], *arguments: Any
+) -> Receipt:
+    return commit(unit, settling(*arguments))
+
+
+def _settle_uncounted(*arguments: Any) -> Settled:
+    return Settled(settle(*arguments).kept, rows.LEDGER.empty_table())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from dask.dataframe.dask_expr.io import FromMap
 
 from etl.base import rows
 from etl.base.errors import UsageError
-from etl.run.stage import Apply, Read, Source, Splits, Stage
+from etl.run.stage import Apply, CorpusStage, Read, ReadBeside, ResultOf, Source, Splits, Stage, each_partition
 
 Step = Source | Stage
 _TAP = "ledger"
@@ -49,11 +49,59 @@ class Pipeline:
     @property
     def source(self) -> Source | None:
         """The one source, if each of its partitions becomes one partition of the result."""
-        nodes = [node for node in self._nodes() if not isinstance(node, _DelayedExpr)]
+        nodes = [node for node in self._nodes() if not _is_beside(node)]
         leaves = [node for node in nodes if not node.dependencies()]
         if len(leaves) == 1 and all(isinstance(node, Blockwise) for node in nodes):
             return step if isinstance(step := _step(leaves[0]), Source) else None
         return None
+
+    @property
+    def splits(self) -> Sequence[Splits] | None:
+        """What each partition reads of the one source."""
+        reads = (node for node in self._nodes() if isinstance(_step(node), Source))
+        return list(next(reads).operand("iterables")[0]) if self.source else None
+
+    @property
+    def has_input_rows(self) -> bool:
+        return all(source.are_input_rows for source in self.sources) and not any(s.merges_rows for s in self.stages)
+
+    @property
+    def row_bytes(self) -> int:
+        return max((stage.row_bytes() for stage in self.stages), default=0)
+
+    @property
+    def needs_passes(self) -> bool:
+        return any(isinstance(_function(node), ResultOf) for node in self._nodes())
+
+    def outlined(self) -> Pipeline:
+        """With one step in place of each corpus stage's lazy graph. It can run only once it is `resolved`."""
+        done: dict[str, Any] = {}
+
+        def visit(node: Any) -> Any:
+            if node._name not in done:
+                if isinstance(result := _function(node), ResultOf):
+                    before, stage = new_collection(visit(result.frame.expr)), result.stage
+                    done[node._name] = each_partition(Apply(stage), before, meta=node._meta, label=stage.name).expr
+                else:
+                    done[node._name] = _rebuilt(node, {each._name: visit(each) for each in node.dependencies()})
+            return done[node._name]
+
+        return Pipeline(new_collection(visit(self.frame.expr)))
+
+    def resolved(self, run: Callable[[CorpusStage, dd.DataFrame], dd.DataFrame]) -> Pipeline:
+        """With `run(stage, frame)` in place of each corpus stage of an outline, first to last."""
+
+        def resolve(node: Any) -> Any:
+            stage = _step(node)
+            return run(stage, new_collection(node.frame)).expr if isinstance(stage, CorpusStage) else node
+
+        return self._rewrite(resolve)
+
+    def unmarked(self) -> Pipeline | None:
+        """The source's rows without the stages, if all that those do is mark rows."""
+        if self.source is None or self.has_own_code or not all(stage.only_marks for stage in self.stages):
+            return None
+        return self._rewrite(lambda node: node.frame if isinstance(_step(node), Stage) else node)
 
     def options(self) -> dict[str, Any]:
         steps = (step.options() for step in map(_step, self._nodes()) if step)
@@ -101,6 +149,11 @@ class Pipeline:
         last = self.frame.map_partitions(_same, meta=self.frame._meta, enforce_metadata=False)
         return Partitions(last.expr.optimize())
 
+    def graph(self, indices: Iterable[int]) -> tuple[dict[Any, Any], list[Any]]:
+        """The whole graph, and the keys of these partitions. Unfused, since fusing a deep one takes Dask seconds."""
+        expression = self.frame.expr.optimize(fuse=False)
+        return dict(expression.__dask_graph__()), [(expression._name, index) for index in indices]
+
     def _nodes(self) -> list[Any]:
         """Each expression once, after those that it depends on."""
         seen: dict[str, Any] = {}
@@ -117,13 +170,7 @@ class Pipeline:
     def _rewrite(self, change: Callable[[Any], Any]) -> Pipeline:
         done: dict[str, Any] = {}
         for node in self._nodes():
-            old = {dependency._name for dependency in node.dependencies()}
-            rebuilt = node
-            if any(done[name]._name != name for name in old):
-                names = (str(getattr(operand, "_name", "")) for operand in node.operands)
-                operands = zip(names, node.operands, strict=True)
-                rebuilt = type(node)(*(done[name] if name in old else operand for name, operand in operands))
-            done[node._name] = change(rebuilt)
+            done[node._name] = change(_rebuilt(node, {each._name: done[each._name] for each in node.dependencies()}))
         return Pipeline(new_collection(done[self.frame.expr._name]))
 
 
@@ -176,10 +223,25 @@ def merged_options(steps: Iterable[dict[str, Any]]) -> dict[str, Any]:
     return merged
 
 
+def _rebuilt(node: Any, dependencies: Mapping[str, Any]) -> Any:
+    """`node` on other dependencies, given by the names of its own."""
+    if all(new._name == name for name, new in dependencies.items()):
+        return node
+    return type(node)(*(dependencies.get(getattr(operand, "_name", ""), operand) for operand in node.operands))
+
+
+def _function(node: Any) -> Any:
+    return node.operand("func") if isinstance(node, FromMap | MapPartitions) else None
+
+
+def _is_beside(node: Any) -> bool:
+    return isinstance(node, _DelayedExpr) or isinstance(_function(node), ReadBeside)
+
+
 def _step(node: Any) -> Step | None:
-    if isinstance(node, FromMap) and isinstance(read := node.operand("func"), Read):
+    if isinstance(read := _function(node), Read):
         return read.source
-    if isinstance(node, MapPartitions) and isinstance(apply := node.operand("func"), Apply):
+    if isinstance(apply := _function(node), Apply):
         return apply.stage
     return None
 
@@ -188,7 +250,7 @@ def _is_ours(node: Any) -> bool:
     if isinstance(node, Projection):
         # Choosing columns is recorded in the job's schema, as long as the ledger comes along.
         return set(rows.LEDGER.names) <= set(node.columns)
-    return isinstance(node, _DelayedExpr) or _step(node) is not None
+    return _is_beside(node) or _step(node) is not None
 
 
 def _same(frame: pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, overload
 
 import dask
 import dask.dataframe as dd
@@ -14,6 +14,9 @@ import pyarrow as pa
 
 from etl.base import rows
 from etl.base.inputs import InputFile, Split
+
+if TYPE_CHECKING:
+    from etl.run.passes import Passes
 
 Splits: TypeAlias = tuple[Split, ...]
 """What one partition reads."""
@@ -29,6 +32,8 @@ class Source(ABC):
     schema: pa.Schema
     """The columns of the data, without the ledger's."""
     text_column: str | None = None
+    are_input_rows: bool = True
+    """False where rows were made of other rows, which are counted already."""
 
     @abstractmethod
     def options(self) -> dict[str, Any]:
@@ -71,6 +76,10 @@ class Stage(ABC):
     """A step from Arrow table to Arrow table that marks rows and drops none. Subclasses are frozen dataclasses."""
 
     name: ClassVar[str]
+    only_marks: ClassVar[bool] = False
+    """True if it changes no data, so that its marks can stand in for it when rows are read again."""
+    merges_rows: ClassVar[bool] = False
+    """True if it makes new rows out of the input's, which then have no place in the ledger."""
     shorten: Any = None
     """For a stage that makes tokens: a method that cuts a table of one row to a number of tokens."""
 
@@ -85,6 +94,10 @@ class Stage(ABC):
     def result_schema(self, table: pa.Table) -> pa.Schema:
         """The schema that `apply` gives for the empty `table`."""
         return table.schema
+
+    def row_bytes(self) -> int:
+        """The size that it gives even the smallest row."""
+        return 0
 
     def method(self) -> str | None:
         """The fast method in use, for a stage that checks it against a reference and may raise `UnsoundError`."""
@@ -103,18 +116,60 @@ class Stage(ABC):
 
     def lift(self, frame: dd.DataFrame, *shared: Any) -> dd.DataFrame:
         """Apply this stage to each partition. Each of `shared` is sent to a worker once, not with every task."""
-        meta = rows.to_frame(self.result_schema(empty_table(frame)).empty_table())
         once = [dask.delayed(value, name=f"{self.name}-setup-{uuid.uuid4().hex}", traverse=False) for value in shared]
-        return frame.map_partitions(
-            Apply(self), *once, meta=meta, enforce_metadata=False, clear_divisions=True, token=self.name
-        )
+        return self.lift_beside(frame, *once)
+
+    def lift_beside(self, frame: dd.DataFrame, *others: Any) -> dd.DataFrame:
+        """Apply this stage to each partition, and give it the same partition of the dataframes among `others`."""
+        meta = rows.to_frame(self.result_schema(empty_table(frame)).empty_table())
+        return each_partition(Apply(self), frame, *others, meta=meta, label=self.name)
+
+
+class CorpusStage(Stage):
+    """A stage whose result for one partition depends on others.
+
+    Its dataframe is an ordinary lazy one. A sink looks behind that, and has the stage `run` in passes that commit.
+    """
+
+    moves_rows: ClassVar[bool] = True
+    """False if every row stays in its partition."""
+
+    @abstractmethod
+    def lazily(self, frame: dd.DataFrame) -> dd.DataFrame:
+        """The result as one graph, for `compute` and the like."""
+
+    @abstractmethod
+    def run(self, frame: dd.DataFrame, passes: Passes) -> dd.DataFrame:
+        """Run what passes it needs, and give the result as partitions that are each made in one task."""
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        raise TypeError(f"{self.name} cannot work on one partition alone")
+
+    def lift(self, frame: dd.DataFrame, *shared: Any) -> dd.DataFrame:
+        result = self.lazily(frame)
+        # This moves nothing. Without it, Dask sees several roots behind the result, and aligns a later `df[mask]` or
+        # `assign` by a shuffle on the index.
+        result = result.repartition(npartitions=result.npartitions)
+        return each_partition(ResultOf(self, frame), result, meta=result._meta, label=self.name)
+
+
+def each_partition(step: Any, frame: dd.DataFrame, *others: Any, meta: pd.DataFrame, label: str) -> dd.DataFrame:
+    return frame.map_partitions(
+        step, *others, meta=meta, enforce_metadata=False, align_dataframes=False, clear_divisions=True, token=label
+    )
+
+
+def side_frame(read: Callable[[Any], pa.Table], plan: Iterable[Any], schema: pa.Schema) -> dd.DataFrame:
+    """A partition of `read` for each item in `plan`. It holds what a stage needs beside the job's rows."""
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_map(ReadBeside(read), _Plan(plan), meta=rows.to_frame(schema.empty_table()), label="beside")
 
 
 def empty_table(frame: dd.DataFrame) -> pa.Table:
     return rows.with_ledger(rows.to_table(frame._meta))
 
 
-class _Step:
+class GraphStep:
     """A callable in a Dask graph. Its token spares Dask from hashing what it holds at every rewrite."""
 
     def __init__(self) -> None:
@@ -124,7 +179,7 @@ class _Step:
         return self._token
 
 
-class Read(_Step):
+class Read(GraphStep):
     def __init__(self, source: Source, columns: list[str]) -> None:
         super().__init__()
         self.source: Source | None = source
@@ -139,7 +194,7 @@ class Read(_Step):
         return rows.to_frame(table.select(wanted))
 
 
-class Apply(_Step):
+class Apply(GraphStep):
     def __init__(self, stage: Stage) -> None:
         super().__init__()
         self.stage = stage
@@ -148,7 +203,30 @@ class Apply(_Step):
         return rows.to_frame(self.stage.apply(rows.with_ledger(rows.to_table(frame)), *shared))
 
 
-class _Plan(_Step, Sequence[Splits]):
+class ReadBeside(GraphStep):
+    def __init__(self, read: Callable[[Any], pa.Table]) -> None:
+        super().__init__()
+        self._read = read
+
+    def __call__(self, item: Any) -> pd.DataFrame:
+        return rows.to_frame(self._read(item))
+
+
+class ResultOf(GraphStep):
+    """Changes nothing. It tells a sink, on the driver, that the graph before it is `stage` applied to `frame`."""
+
+    def __init__(self, stage: CorpusStage, frame: dd.DataFrame) -> None:
+        super().__init__()
+        self.stage, self.frame = stage, frame
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "frame": None}
+
+    def __call__(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame
+
+
+class _Plan(GraphStep, Sequence[Splits]):
     def __init__(self, partitions: Iterable[Splits]) -> None:
         super().__init__()
         self._partitions = list(partitions)

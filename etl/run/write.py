@@ -6,12 +6,16 @@ from collections.abc import Sequence
 
 import dask.dataframe as dd
 
+from etl.base import rows
 from etl.base.errors import UsageError
 from etl.base.storage import Location, Where
 from etl.run.budget import Budget
 from etl.run.controls import Controls
-from etl.run.frames import PartFormat, write_parts
+from etl.run.frames import PartFormat
 from etl.run.ordered import write_in_order
+from etl.run.parts import StagedFormat, write_parts
+from etl.run.pipeline import Pipeline
+from etl.run.stage import empty_table
 from etl.run.summary import Summary
 
 _FILE_ENDINGS = (".parquet", ".jsonl", ".json", ".zst", ".gz")
@@ -20,7 +24,7 @@ _FILE_ENDINGS = (".parquet", ".jsonl", ".json", ".zst", ".gz")
 def write(
     frame: dd.DataFrame | Sequence[dd.DataFrame],
     out: Where,
-    format: PartFormat,
+    format: PartFormat | StagedFormat,
     budget: Budget,
     controls: Controls,
     *,
@@ -28,11 +32,20 @@ def write(
     single: bool = False,
 ) -> Summary:
     """Write partitions in any order where each stands alone, and through the ordered window where they do not."""
-    frames = list(frame) if isinstance(frame, list | tuple) else [frame]
+    frames: list[dd.DataFrame] = list(frame) if isinstance(frame, list | tuple) else [frame]
     if not single and Location.of(out).name.lower().endswith(_FILE_ENDINGS):
         raise UsageError(f"{Location.of(out)} looks like a file, but this output is a folder of parts. Name a folder.")
     if budget == Budget() and len(frames) == 1 and not single:
         return write_parts(frames[0], out, format, controls, name_by_input=name_by_input)
+    if isinstance(format, StagedFormat) or any(Pipeline.of(f).needs_passes or rows.SPLIT in f.columns for f in frames):
+        if single or len(frames) > 1 or budget != Budget(budget.tokens):
+            raise UsageError(
+                "Deduplication, shuffling, packing and a validation split write one dataframe to a folder, with no "
+                "order or weights. Name a folder, and draw from it in a second job."
+            )
+        if budget.tokens and rows.token_counts(empty_table(frames[0])) is None:
+            raise UsageError("A token budget needs tokens to count. Add etl.count_tokens or etl.tokenize.")
+        return write_parts(frames[0], out, format, controls, name_by_input=name_by_input, tokens=budget.tokens)
     if name_by_input:
         raise UsageError("--name-by-input cannot go with a token budget, an order or a single file.")
     return write_in_order(frames, out, format, budget, controls, single=single)

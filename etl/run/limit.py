@@ -1,0 +1,59 @@
+"""Stopping a pass at a token budget. Its units are staged, not final, so one too many costs only its time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from etl.base import rows
+from etl.run.execute import Unit
+from etl.run.ledger import Settled
+from etl.run.protocol import Run
+from etl.run.records import Receipt
+
+# Text has fewer tokens than this in a byte, so the first round does not read past the budget.
+_MOST_TOKENS_IN_A_BYTE = 1.0
+
+
+def fill_budget(
+    run: Run, units: Sequence[Unit], budget: int, execute: Callable[[Sequence[Unit]], None]
+) -> tuple[int, int | None]:
+    """`execute` units from the front until they hold `budget` tokens, and withdraw those beyond.
+
+    Gives the number of units that stay and, if the last has too many tokens, how many it may have.
+    """
+    count = tokens = 0
+    weight = 0.0
+    while count < len(units) and tokens < budget:
+        if units[count].name not in run.receipts:
+            density = tokens / weight if tokens else _MOST_TOKENS_IN_A_BYTE
+            expected = np.cumsum([unit.weight for unit in units[count:]]) * density
+            execute(units[: count + 1 + int(np.searchsorted(expected, budget - tokens))])
+        tokens += run.receipts[units[count].name].counts.get("tokens", 0)
+        weight += units[count].weight
+        count += 1
+    run.withdraw(unit.name for unit in units[count:])
+    if tokens <= budget:
+        return count, None
+    return count, run.receipts[units[count - 1].name].counts["tokens"] - (tokens - budget)
+
+
+def commit_head(
+    commit: Callable[[str, Settled], Receipt],
+    tokens: int,
+    shorten: Callable[[pa.Table, int], pa.Table] | None,
+    unit: str,
+    settled: Settled,
+) -> Receipt:
+    """Commit the rows that reach `tokens`. With `shorten`, the last is cut so that they hold exactly that many."""
+    counts = rows.token_counts(settled.kept)
+    assert counts is not None
+    last = int(np.searchsorted(np.cumsum(counts), tokens))
+    head, room = settled.head(last + 1), tokens - int(counts[:last].sum())
+    if shorten and room < counts[last]:
+        row = shorten(head.kept.slice(last), room).cast(head.kept.schema)
+        head = replace(head, kept=pa.concat_tables([head.kept.slice(0, last), row]))
+    return commit(unit, head)
