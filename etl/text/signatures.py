@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from etl.base.errors import UsageError
 from etl.text.characters import (
     DIGIT,
     LETTER,
@@ -108,6 +109,12 @@ class Near:
 
 
 Method = Exact | Near
+
+
+def checked_seed(seed: int) -> int:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 1 << 32:
+        raise UsageError(f"A seed is a whole number from 0 to {(1 << 32) - 1}, not {seed!r}.")
+    return int(seed)
 
 
 def hash_texts(texts: pa.Array | pa.ChunkedArray, seed: int = 0) -> Hashes:
