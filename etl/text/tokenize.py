@@ -19,9 +19,11 @@ from etl.text import columns
 from etl.text.encoder import Definition, encoder_for
 from etl.text.engines import Ragged
 from etl.text.layout import lay_out
+from etl.text.pack import LAYOUTS as PACKED_LAYOUTS
+from etl.text.pack import end_documents, pack
 from etl.text.tokenizer import Framing, Tokenizer, load_tokenizer
 
-LAYOUTS = ("padded", "ragged")
+LAYOUTS = ("padded", "ragged", *PACKED_LAYOUTS)
 DTYPES = ("int32", "int64")
 PADDED_LENGTH = 1024
 LONGEST_ROW = 2**24
@@ -35,6 +37,7 @@ def tokenize(
     layout: str = "padded",
     dtype: str = "int32",
     keep: Sequence[str] = (),
+    add_end_token: bool = False,
     text_column: str | None = None,
     engine: str = "auto",
     trust_remote_code: bool = False,
@@ -43,7 +46,10 @@ def tokenize(
 
     `tokenizer` is a Hub name, a folder or a transformers tokenizer. The `padded` layout cuts and pads each row to
     `max_length` (1024) and adds `attention_mask`. `ragged` pads nothing, and cuts only if `max_length` is given.
-    Of the other columns, those in `keep` stay.
+    With `add_end_token`, each of its rows ends with one end token. Of the other columns, those in `keep` stay.
+
+    `packed` and `best-fit` end each document with that token, cut none short, and fill rows of `max_length` with
+    them. `packed` splits a document wherever a row ends, and `best-fit` only one that is longer than a row.
 
     >>> tokens = etl.read("corpus/").pipe(etl.tokenize, "openai-community/gpt2", max_length=512, keep=["url"])
     """
@@ -53,21 +59,34 @@ def tokenize(
     keep = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     if taken := {"input_ids", "attention_mask", *rows.BOOKKEEPING}.intersection(keep):
         raise UsageError(f"Cannot keep a column named {min(taken)}, since tokenizing writes one. Rename it first.")
+    if keep and layout in PACKED_LAYOUTS:
+        raise UsageError(f"A {layout} row holds several documents, so it has no place for their columns. Drop --keep.")
+    if add_end_token and layout == "padded":
+        raise UsageError("add_end_token goes with the ragged layout.")
     text_column = columns.text_column_of(frame, text_column)
     columns.require(frame, keep, "--keep")
     loaded = load_tokenizer(tokenizer, engine, trust_remote_code)
-    if layout == "padded":
-        max_length = PADDED_LENGTH if max_length is None else max_length
-        if loaded.framing.pad is None:
-            raise UsageError(f"{loaded.name} has no pad token and no end token to pad with. Use --layout ragged.")
-    specials = len(loaded.framing.prefix) + len(loaded.framing.suffix)
+    framing = loaded.framing
+    if layout != "ragged" and max_length is None:
+        max_length = PADDED_LENGTH
+    if layout == "padded" and framing.pad is None:
+        raise UsageError(f"{loaded.name} has no pad token and no end token to pad with. Use --layout ragged.")
+    if (add_end_token or layout in PACKED_LAYOUTS) and framing.end is None:
+        raise UsageError(f"{loaded.name} has no end token to part documents with. Save it with an eos_token.")
+    room_for_end = add_end_token and framing.suffix[-1:] != (framing.end,)
+    specials = len(framing.prefix) + len(framing.suffix) + room_for_end
     if max_length is not None and not specials < max_length <= LONGEST_ROW:
         raise UsageError(f"--max-length must be from {specials + 1} to {LONGEST_ROW:,} with {loaded.name}.")
+    cut_at = None if max_length is None or layout in PACKED_LAYOUTS else max_length - room_for_end
+    stage = Tokenize(text_column, loaded, loaded.engine, framing, max_length, cut_at, layout, dtype, keep)
     pipeline = Pipeline.of(frame)
-    if layout == "padded" and max_length and (source := pipeline.source):
-        frame = pipeline.reading(source.with_row_bytes(max_length * (np.dtype(dtype).itemsize + 1))).frame
-    stage = Tokenize(text_column, loaded, loaded.engine, loaded.framing, max_length, layout, dtype, keep)
-    return stage.lift(columns.only(frame, [text_column, *keep]), loaded.definition)
+    if stage.row_bytes() and (source := pipeline.source):
+        frame = pipeline.reading(source.with_row_bytes(stage.row_bytes())).frame
+    tokens = stage.lift(columns.only(frame, [text_column, *keep, rows.SPLIT]), loaded.definition)
+    if layout in PACKED_LAYOUTS:
+        assert max_length and framing.end is not None
+        return pack(tokens, max_length, end_token_id=framing.end, pad_token_id=framing.pad, layout=layout)
+    return end_documents(tokens, framing.end) if add_end_token and framing.end is not None else tokens
 
 
 def count_tokens(
@@ -130,6 +149,7 @@ class Tokenize(_WithTokenizer):
     name = "tokenize"
     framing: Framing
     max_length: int | None
+    cut_at: int | None
     layout: str
     dtype: str
     keep: tuple[str, ...]
@@ -138,9 +158,16 @@ class Tokenize(_WithTokenizer):
         own = {"layout": self.layout, "max_length": self.max_length, "dtype": self.dtype, "keep": list(self.keep)}
         return {**super().options(), **own}
 
+    def row_bytes(self) -> int:
+        return (self.max_length or 0) * (np.dtype(self.dtype).itemsize + 1) if self.layout == "padded" else 0
+
     def result_schema(self, table: pa.Table) -> pa.Schema:
         masks = [("attention_mask", pa.list_(pa.int8()))] if self.layout == "padded" else []
-        passed = [table.schema.field(name) for name in (*self.keep, *rows.LEDGER.names)]
+        passed = [
+            table.schema.field(name)
+            for name in (*self.keep, *rows.LEDGER.names, rows.SPLIT)
+            if name in table.column_names
+        ]
         return pa.schema(
             [("input_ids", pa.list_(pa.type_for_alias(self.dtype))), *masks, *passed, (rows.CUT, pa.bool_())]
         )
@@ -148,7 +175,7 @@ class Tokenize(_WithTokenizer):
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
         table = rows.reject_without_text(table, self.text_column)
         padded, alive, schema = self.layout == "padded", rows.alive(table), self.result_schema(table)
-        made = [lay_out(ids, self.framing, self.max_length, padded, self.dtype) for ids in self.encode(table, *shared)]
+        made = [lay_out(ids, self.framing, self.cut_at, padded, self.dtype) for ids in self.encode(table, *shared)]
         for index, name in enumerate(("input_ids", "attention_mask", rows.CUT)):
             if name in schema.names:
                 values = pa.chunked_array([batch[index] for batch in made], schema.field(name).type)

@@ -17,20 +17,35 @@ if TYPE_CHECKING:
 @options.output
 @options.tokenizer(required=True)
 @click.option("--max-length", type=options.POSITIVE, help="Tokens in a row.  [default: 1024; none for ragged]")
-@click.option("--layout", type=click.Choice(["padded", "ragged"]), default="padded", show_default=True)
-@click.option("--dtype", type=click.Choice(["int32", "int64"]), default="int32", show_default=True)
+@click.option(
+    "--layout",
+    type=click.Choice(["padded", "ragged", "packed", "best-fit"]),
+    help="A document a row, with or without padding, or rows filled with documents.  [default: padded]",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["parquet", "megatron"]),
+    default="parquet",
+    show_default=True,
+    help="megatron writes whole documents, each with an end token, as .bin and .idx.",
+)
+@click.option("--shuffle", "shuffled", is_flag=True, help="Put the documents of all inputs in one random order.")
+@click.option("--validation", type=float, metavar="SHARE", help="Set this share of documents aside, such as 0.01.")
+@options.seed
+@click.option("--dtype", type=click.Choice(["int32", "int64"]), help="The type of the ids.  [default: int32]")
 @click.option("--tokens", type=options.COUNT, help="Write exactly this many tokens, such as 500M.")
 @options.keep
 @click.option("--name-by-input", is_flag=True, help="Name outputs STEM-00000.parquet after their inputs.")
 @options.reading
 @running.job
 def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:
-    """Tokenize a corpus to Parquet, with the ids that transformers gives.
+    """Tokenize a corpus, with the ids that transformers gives.
 
     An INPUT is a file, folder or glob of Parquet, JSON Lines or plain text, local or at any fsspec URL.
 
     \b
     etl tokenize 'corpus/*.parquet' -o tokens --tokenizer openai-community/gpt2
+    etl tokenize clean/ -o packed --tokenizer ./model --layout best-fit --max-length 4096 --shuffle
     """
     with running.loading_tokenizer(flags, ["etl.jobs.tokenize"]) as tokenizer:
         from etl.jobs.tokenize import tokenize_corpus

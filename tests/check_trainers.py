@@ -1,0 +1,93 @@
+"""Real trainers read what `etl tokenize` writes. It needs torch and megatron-core, so it runs only when named:
+
+pytest tests/check_trainers.py
+"""
+
+import shlex
+
+import datasets
+import pytest
+import torch
+from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
+from megatron.core.datasets.utils import get_blend_from_list
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+from tests.support import digests, documents, run_etl, write_jsonl
+
+TEXTS = documents(300, words=(5, 40))
+
+
+def tokenize(folder, tokenizer, *flags):
+    corpus = write_jsonl(folder / "corpus.jsonl", TEXTS)
+    return run_etl("tokenize", corpus, "-o", folder / "out", "--tokenizer", tokenizer, "--workers", "1", *flags).stdout
+
+
+def load(folder):
+    return datasets.load_dataset(str(folder / "out"), split="train", cache_dir=str(folder / "cache"))
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    return LlamaForCausalLM(LlamaConfig(vocab_size=600, use_cache=False, **sizes))
+
+
+def collate_padded(rows):
+    ids, mask = (torch.tensor([row[name] for row in rows]) for name in ("input_ids", "attention_mask"))
+    return {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
+
+
+def collate(rows):
+    """As in docs/packing.md."""
+    ids = torch.tensor([row["input_ids"] for row in rows])
+    positions = torch.zeros_like(ids)
+    for number, row in enumerate(rows):
+        counted = torch.cat([torch.arange(length) for length in row["document_lengths"]])
+        positions[number, : len(counted)] = counted
+    return {"input_ids": ids, "position_ids": positions, "labels": ids.masked_fill(positions == 0, -100)}
+
+
+@pytest.mark.parametrize("layout", ["padded", "packed", "best-fit"])
+def test_a_few_optimizer_steps_lower_the_loss(tmp_path, small_tokenizer, layout):
+    tokenize(tmp_path, small_tokenizer, "--layout", layout, "--max-length", "64", "--shuffle")
+    batches = torch.utils.data.DataLoader(
+        load(tmp_path), 8, collate_fn=collate_padded if layout == "padded" else collate
+    )
+    model, losses = tiny_model(), []
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+    for batch, _ in zip(batches, range(10), strict=False):
+        loss = model(**batch).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    assert losses[-1] < losses[0] - 1
+
+
+def test_position_ids_keep_the_documents_of_a_row_apart(tmp_path, small_tokenizer):
+    tokenize(tmp_path, small_tokenizer, "--layout", "best-fit", "--max-length", "64")
+    row = next(row for row in load(tmp_path) if len(row["document_lengths"]) > 1)
+    start, length = row["document_lengths"][:2]
+    model = tiny_model().eval()
+    together = model(**collate([row])).logits[0, start : start + length]
+    alone = model(torch.tensor([row["input_ids"][start : start + length]])).logits[0]
+    torch.testing.assert_close(together, alone)
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "FacebookAI/xlm-roberta-base"])
+def test_megatron_reads_ours_and_would_write_the_same_bytes(tmp_path, name):
+    printed = shlex.split(tokenize(tmp_path, name, "--format", "megatron").partition("--data-path")[2])
+    (prefix,), _ = get_blend_from_list(printed)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    end = tokenizer.eos_token_id
+    expected = [ids if ids[-1] == end else [*ids, end] for ids in tokenizer(TEXTS)["input_ids"]]
+    ours = IndexedDataset(prefix)
+    assert [ours[n].tolist() for n in range(len(ours))] == expected
+    assert ours[0].itemsize == (2 if len(tokenizer) <= 65_536 else 4)
+
+    (tmp_path / "theirs").mkdir()
+    builder = IndexedDatasetBuilder(str(tmp_path / "theirs/part-00000.bin"), ours.index.dtype)
+    for ids in expected:
+        builder.add_document(ids, [len(ids)])
+    builder.finalize(str(tmp_path / "theirs/part-00000.idx"))
+    assert digests(tmp_path / "theirs") == digests(tmp_path / "out")

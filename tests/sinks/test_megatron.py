@@ -1,0 +1,73 @@
+import struct
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import etl
+from etl.base import rows
+from etl.sinks import megatron
+from etl.sinks.megatron import write_megatron
+from etl.text.validation import split_validation
+from tests.outputs import column
+from tests.support import documents, write_jsonl
+
+pytestmark = pytest.mark.usefixtures("client")
+
+
+def sequences(prefix):
+    """Read a pair by the format's description. tests/test_trainers.py has Megatron's own reader do it."""
+    index, data = Path(f"{prefix}.idx").read_bytes(), Path(f"{prefix}.bin").read_bytes()
+    magic, version, code, count, bounds = struct.unpack_from("<9sQBQQ", index)
+    assert (magic, version, bounds, len(index)) == (b"MMIDIDX\0\0", 1, count + 1, 34 + 20 * count + 8)
+    assert np.frombuffer(index, "<i8", bounds, 34 + 12 * count).tolist() == list(range(bounds))
+    spans = zip(np.frombuffer(index, "<i4", count, 34), np.frombuffer(index, "<i8", count, 34 + 4 * count), strict=True)
+    return [np.frombuffer(data, {8: "<u2", 4: "<i4"}[code], length, offset).tolist() for length, offset in spans]
+
+
+def frame(*ids):
+    return dd.from_pandas(rows.to_frame(pa.table({"input_ids": list(ids)})), npartitions=2)
+
+
+@pytest.fixture
+def docs(tmp_path):
+    return etl.read(write_jsonl(tmp_path / "a.jsonl", [*documents(120), ""]), split_size="8KiB")
+
+
+def test_each_document_is_a_sequence_with_one_end_token(tmp_path, docs, small):
+    etl.write_parquet(etl.tokenize(docs, small, layout="ragged"), tmp_path / "plain")
+    summary = write_megatron(etl.tokenize(docs, small, layout="ragged", add_end_token=True), tmp_path / "out")
+    (prefix,) = summary.about["data_path"]
+    assert sequences(prefix) == [[*ids, 0] for ids in column(tmp_path / "plain", "input_ids")]
+    assert f"--data-path {prefix}" in str(summary)
+    assert (summary.rows.read, summary.rows.kept) == (121, 120)
+    assert summary.tokens * 2 == Path(f"{prefix}.bin").stat().st_size
+
+
+def test_a_large_corpus_with_a_split_gives_several_pairs_for_training(tmp_path, docs, small, monkeypatch):
+    monkeypatch.setattr(megatron, "PAIR_SEQUENCES", 50)
+    tokens = etl.tokenize(split_validation(docs, 0.2), small, layout="ragged", add_end_token=True, max_length=40)
+    summary = write_megatron(tokens, tmp_path / "out")
+    train, held_out = (
+        [ids for p in summary.about[key] for ids in sequences(p)] for key in ("data_path", "valid_data_path")
+    )
+    assert len(summary.about["data_path"]) > 1
+    assert len(train) + len(held_out) == 120 > len(train)
+    assert max(map(len, train)) == 40
+    assert {ids[-1] for ids in train} == {0}
+    assert "--valid-data-path" in str(summary)
+
+
+@pytest.mark.parametrize(("size", "kind"), [(65_536, "uint16"), (65_537, "int32"), (None, "int32")])
+def test_the_token_type_holds_the_whole_vocabulary(tmp_path, size, kind):
+    ids = [[0, (size or 200_000) - 1], [7]]
+    summary = write_megatron(frame(*ids), tmp_path, vocabulary_size=size)
+    assert (summary.about["token_type"], sequences(tmp_path / "part-00000")) == (kind, ids)
+
+
+def test_an_id_beyond_the_vocabulary_fails_rather_than_wraps(tmp_path):
+    with pytest.raises(etl.IncompleteError, match="65536 do not fit uint16"):
+        write_megatron(frame([1], [65_536]), tmp_path, vocabulary_size=100)
+    assert not list(tmp_path.glob("*.bin"))
