@@ -16,23 +16,35 @@ if TYPE_CHECKING:
     from etl.jobs.reshard import reshard
     from etl.run.summary import Summary
     from etl.sinks.jsonl import write_jsonl
+    from etl.sinks.megatron import write_megatron
     from etl.sinks.parquet import write_parquet
     from etl.sinks.shards import write_shards
     from etl.sources.read import read
     from etl.sources.shards import read_shards
+    from etl.text.dedup import deduplicate
     from etl.text.filters import filter_text
+    from etl.text.pack import pack
+    from etl.text.quality import filter_quality
+    from etl.text.shuffle import shuffle
     from etl.text.tokenize import count_tokens, tokenize
+    from etl.text.validation import split_validation
 
 # Imported on first use, since Dask and pandas take a second that `etl --help` does not have.
 _HOMES = {
     "Summary": "run.summary",
     "count_tokens": "text.tokenize",
+    "deduplicate": "text.dedup",
+    "filter_quality": "text.quality",
     "filter_text": "text.filters",
+    "pack": "text.pack",
     "read": "sources.read",
     "read_shards": "sources.shards",
     "reshard": "jobs.reshard",
+    "shuffle": "text.shuffle",
+    "split_validation": "text.validation",
     "tokenize": "text.tokenize",
     "write_jsonl": "sinks.jsonl",
+    "write_megatron": "sinks.megatron",
     "write_parquet": "sinks.parquet",
     "write_shards": "sinks.shards",
 }
@@ -47,12 +59,18 @@ __all__ = [
     "UsageError",
     "__version__",
     "count_tokens",
+    "deduplicate",
+    "filter_quality",
     "filter_text",
+    "pack",
     "read",
     "read_shards",
     "reshard",
+    "shuffle",
+    "split_validation",
     "tokenize",
     "write_jsonl",
+    "write_megatron",
     "write_parquet",
     "write_shards",
 ]
