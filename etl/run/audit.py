@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -63,12 +63,12 @@ def status(folder: Folder) -> Summary:
     return Summary.of_totals(Totals(receipts), job.command, str(folder), "running" if driver else "unfinished", notes)
 
 
-def recorded_files(folder: Folder, state: Mapping[str, Entry]) -> tuple[list[DataFile], list[DataFile]]:
+def recorded_files(folder: Folder, state: Mapping[str, Entry], receipts: Sequence[Receipt] | None = None) -> tuple[list[DataFile], list[DataFile]]:
     """The data files and the reject ledgers: the manifest's, or of an unfinished job the receipts'."""
     if MANIFEST in state:
         manifest = folder.manifest()
         return manifest.files, manifest.rejects
-    receipts = folder.receipts(state)
+    receipts = folder.receipts(state) if receipts is None else receipts
     return [file for receipt in receipts for file in receipt.files], [r.rejects for r in receipts if r.rejects]
 
 

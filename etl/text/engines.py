@@ -51,6 +51,7 @@ class Engine(ABC):
     """Encodes without special tokens, truncation or padding."""
 
     package: str
+    _tokenizer: Any
     cache_growth = 0.0
     """Bytes of cache that it keeps for each byte of text in a script without spaces."""
 
@@ -64,6 +65,10 @@ class Engine(ABC):
 
     @abstractmethod
     def encode(self, texts: pa.Array) -> Ragged: ...
+
+    def decode(self, ids: list[int]) -> str:
+        """The text of `ids`, special tokens included. Only the two references are asked."""
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def doubtful(self, texts: pa.Array, result: Ragged) -> npt.NDArray[np.intp]:
         """The rows that the reference has to do again."""

@@ -1,0 +1,171 @@
+"""Reading a little of an output, and of the inputs that its rejects point to."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from etl.base import rows
+from etl.base.archive import Archive
+from etl.base.inputs import InputFile, Split
+from etl.base.sample_keys import split_name
+from etl.base.sizes import MIB
+from etl.base.tar import TarReader, text
+from etl.sources import lines
+
+FILES = 8
+ROWS_IN_A_FILE = 1000
+BYTES_OF_A_FILE = 16 * MIB
+PICTURES = 48
+_THUMBNAIL = (200, 200)
+_MOST_PIXELS = 50_000_000
+_PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP")
+_PICTURE_ENDINGS = (b"jpg", b"jpeg", b"png", b"webp", b"gif", b"avif", b"bmp")
+
+
+@dataclass
+class Picture:
+    key: str
+    caption: str = ""
+    jpeg: str = ""
+    """A thumbnail in base64, or nothing for a sample without a picture."""
+    facts: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Sample:
+    unit: str = ""
+    """What `lengths` count."""
+    lengths: list[int] = field(default_factory=list)
+    token_rows: list[list[int]] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+
+    def add(self, file: InputFile, text_column: str, pictures: int) -> None:
+        if file.name.endswith(".parquet"):
+            self._add_table(_first_rows(file), text_column)
+        elif file.name.endswith((".tar", ".tar.zst")):
+            self._add_shard(file, pictures)
+        elif file.name.endswith((".jsonl", ".jsonl.zst")):
+            stop = min(file.size, MIB)
+            records = map(msgspec.json.decode, lines.read(Split(file, 0, stop, 0)).split()[0][:ROWS_IN_A_FILE])
+            self._add_texts([record.get(text_column, record.get("text")) for record in records])
+
+    def _add_table(self, table: pa.Table, text_column: str) -> None:
+        if "input_ids" in table.column_names and (counts := rows.token_counts(table)) is not None:
+            self.unit = "tokens in a row"
+            self.lengths += counts.tolist()
+            row = table.slice(0, 1).to_pylist()[0]
+            mask = row.get("attention_mask") or [1] * len(row["input_ids"])
+            self.token_rows.append([id for id, real in zip(row["input_ids"], mask, strict=True) if real])
+        elif name := next((name for name in (text_column, "text") if name in table.column_names), None):
+            self._add_texts(table[name].to_pylist())
+
+    def _add_texts(self, values: Sequence[Any]) -> None:
+        texts = [value for value in values if isinstance(value, str)]
+        self.unit = "characters in a document"
+        self.lengths += map(len, texts)
+        self.texts += texts[:1]
+
+    def _add_shard(self, file: InputFile, wanted: int) -> None:
+        self.unit = "bytes in a sample"
+        found: dict[bytes, Picture] = {}
+        sizes: dict[bytes, int] = {}
+        for member in TarReader(Archive.open(file)):
+            key, extension = split_name(member.name)
+            sizes[key] = sizes.get(key, 0) + member.size
+            if key in found or len(found) < wanted:
+                picture = found.setdefault(key, Picture(text(key)))
+                is_small = member.kind == "file" and member.size < BYTES_OF_A_FILE
+                if is_small and extension.lower().endswith(_PICTURE_ENDINGS) and not picture.jpeg:
+                    picture.jpeg, fact = _thumbnail(member.content())
+                    picture.facts.append(fact)
+                elif is_small and extension.lower() == b"txt":
+                    picture.caption = member.content()[:2000].decode(errors="replace")
+                else:
+                    picture.facts.append(text(extension))
+            if member.offset + member.size > BYTES_OF_A_FILE or len(sizes) > ROWS_IN_A_FILE:
+                if len(sizes) > 1:
+                    del sizes[key]  # it may have more members
+                break
+        self.lengths += sizes.values()
+        self.pictures += found.values()
+
+
+def spread(items: Sequence[Any], count: int) -> list[Any]:
+    """Up to `count` items from the first to the last."""
+    if len(items) <= count:
+        return list(items)
+    return [items[index * (len(items) - 1) // (count - 1)] for index in range(count)]
+
+
+def input_text(file: InputFile, position: int, column: str) -> str | None:
+    """The text of the input row at `position`, if a bounded read reaches it."""
+    name = file.name.lower()
+    if name.endswith(".parquet"):
+        with file.location.open(file.size) as raw:
+            return _parquet_value(pq.ParquetFile(raw, pre_buffer=False, buffer_size=MIB), position, column)
+    if not name.endswith(lines.with_compressions(".jsonl", ".ndjson", ".json", ".txt")):
+        return None
+    is_packed = bool(lines.compression_of(name))
+    block = lines.read(Split(file, 0, min(file.size, MIB), 0) if is_packed else Split(file, position, position + 1, 0))
+    line = block.data[position - block.offset :].partition(b"\n")[0]
+    try:
+        value = msgspec.json.decode(line, type=dict).get(column)
+    except ValueError:  # plain text, or the very line that was rejected as broken
+        value = None
+    return value if isinstance(value, str) else line.decode(errors="replace") or None
+
+
+def _parquet_value(parquet: pq.ParquetFile, position: int, column: str) -> str | None:
+    if column not in parquet.schema_arrow.names:
+        return None
+    for index in range(parquet.num_row_groups):
+        if position < (count := parquet.metadata.row_group(index).num_rows):
+            for batch in _bounded(parquet.iter_batches(64, [index], [column])):
+                if position < batch.num_rows:
+                    return str(batch[0][position].cast(pa.large_binary()).as_py() or b"", errors="replace")
+                position -= batch.num_rows
+            break
+        position -= count
+    return None
+
+
+def _first_rows(file: InputFile) -> pa.Table:
+    with file.location.open(file.size) as raw:
+        batches = []
+        for batch in _bounded(pq.ParquetFile(raw, pre_buffer=False, buffer_size=MIB).iter_batches(ROWS_IN_A_FILE // 10)):
+            batches.append(batch)
+            if len(batches) == 10:
+                break
+        return pa.Table.from_batches(batches)
+
+
+def _bounded(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    read = 0
+    while read < BYTES_OF_A_FILE and (batch := next(batches, None)) is not None:
+        read += batch.nbytes
+        yield batch
+
+
+def _thumbnail(data: bytes) -> tuple[str, str]:
+    """A small JPEG made anew, so that the page holds none of the file's own bytes, and a word on the original."""
+    try:
+        with Image.open(io.BytesIO(data), formats=_PICTURE_FORMATS) as image:
+            fact = f"{image.width} x {image.height}"
+            if image.width * image.height > _MOST_PIXELS:
+                return "", f"{fact}, too large to show"
+            image.thumbnail(_THUMBNAIL)
+            small = io.BytesIO()
+            image.convert("RGB").save(small, "JPEG", quality=80)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return "", "not a readable picture"
+    return base64.b64encode(small.getvalue()).decode(), fact

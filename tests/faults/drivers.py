@@ -1,0 +1,42 @@
+"""A process that has imported everything once, and forks an `etl` command for each line of its input."""
+
+import json
+import os
+import signal
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from etl.cli.main import main
+from tests.faults import inject
+
+
+def serve():
+    for module in ("tokenize", "sample", "clean", "reshard", "images"):
+        import_module(f"etl.jobs.{module}")
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast  # noqa: F401
+
+    inject.install()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin:
+        if os.fork() == 0:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            watch(**json.loads(line))
+
+
+def watch(arguments, log, pid_file):
+    """Run the command in a child, and leave its exit status beside its log."""
+    if (pid := os.fork()) == 0:
+        Path(pid_file).write_text(str(os.getpid()))
+        file = os.open(log, os.O_WRONLY | os.O_CREAT)
+        for stream in (1, 2):
+            os.dup2(file, stream)
+        sys.argv = ["etl", *arguments]
+        main()
+    Path(f"{log}.new").write_text(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+    Path(f"{log}.new").rename(f"{log}.status")
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,118 @@
+"""Every job, through every fault, at every step of the commit protocol, ends as an undisturbed run does.
+
+`ETL_FAULTS=all` runs them all. Otherwise a seeded subset runs, with every job, fault and step in it.
+"""
+
+import itertools
+import json
+import os
+import random
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from etl.run import audit
+from etl.run.cluster import local_client
+from etl.run.folder import Folder
+from tests import commands
+from tests.faults import inject
+from tests.support import ROOT, digests, manifest, wait_until
+
+# When each fault strikes: before the step's file is published, or after.
+FAULTS = {
+    "kill_worker": "before",
+    "kill_driver": "after",
+    "storage_error": "before",
+    "full_disk": "before",
+    "run_twice": "after",
+    "second_driver": "after",
+}
+STAGING_JOBS = ("clean", "pack", "images")
+
+pytestmark = pytest.mark.xdist_group("faults")
+
+
+def cases():
+    every = [
+        (job, fault, step)
+        for job, fault, step in itertools.product(commands.JOBS, FAULTS, inject.STEPS)
+        if (step != "staging" or job in STAGING_JOBS) and (job, step) != ("sample-file", "data")
+    ]
+    if os.environ.get("ETL_FAULTS") == "all":
+        return every
+    random.Random(0).shuffle(every)
+    chosen, seen = [], set()
+    for job, fault, step in every:
+        if (fault, step) not in seen and sum(case[0] == job for case in chosen) < 3:
+            chosen.append((job, fault, step))
+            seen.add((fault, step))
+    return sorted(chosen)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_client(2, 2 * 2**30) as client:
+        client.register_plugin(inject.Install())
+        yield client
+
+
+@pytest.fixture(scope="module")
+def start(cluster):
+    """A function that starts a driver in a folder, and gives a function that waits for its status and its output."""
+    server = subprocess.Popen([sys.executable, "-m", "tests.faults.drivers"], stdin=subprocess.PIPE, text=True, cwd=ROOT)
+    numbers = itertools.count()
+
+    def launch(job, command, folder, pid_file="driver"):
+        log = folder / f"log{next(numbers)}"
+        place = ["-o", folder / commands.output_name(job), "--scheduler", cluster.scheduler.address]
+        order = {"arguments": list(map(str, command + place)), "log": str(log), "pid_file": str(folder / pid_file)}
+        print(json.dumps(order), file=server.stdin, flush=True)
+        status = Path(f"{log}.status")
+        return lambda: (wait_until(status.exists) and int(status.read_text()), log.read_text())
+
+    yield launch
+    server.communicate()
+
+
+@pytest.fixture(scope="module")
+def undisturbed(start, tmp_path_factory, small_tokenizer):
+    @cache
+    def run(job):
+        folder = tmp_path_factory.mktemp(job)
+        command = commands.prepare(job, folder, small_tokenizer)
+        status, log = start(job, command, folder)()
+        assert status == 0, log
+        return command, result(folder / commands.output_name(job))
+
+    return run
+
+
+def result(out):
+    folder, found = Folder.existing(out), manifest(out)
+    litter = [name for name in folder.state.listing() if name.startswith(("tmp/", "staging/"))]
+    return digests(out), found["rows"], found["tokens"], list(audit.rejects(folder)), audit.verify(folder).ok, litter
+
+
+@pytest.mark.parametrize(("job", "fault", "step"), cases())
+def test_a_fault_leaves_the_output_of_an_undisturbed_run(start, undisturbed, tmp_path, job, fault, step):
+    command, expected = undisturbed(job)
+    spare = step not in ("job", "manifest") and random.Random(f"{job} {fault} {step}").random() < 0.7
+    (tmp_path / "fault.json").write_text(json.dumps({"kind": fault, "moment": FAULTS[fault], "step": step, "spare": spare}))
+    first = start(job, command, tmp_path)
+    if fault == "second_driver":
+        wait_until((tmp_path / "suffered.json").exists, 60)
+        status, log = start(job, command, tmp_path, "second")()
+        (tmp_path / "go_on").touch()
+        assert status == 1 and "Another etl" in log, log
+    status, log = first()
+    assert (tmp_path / "suffered.json").exists(), log
+    assert "Traceback" not in log
+    assert status == 0 or fault != "second_driver", log
+    if status:
+        assert fault != "full_disk" or "Free some space" in log, log
+        status, log = start(job, command, tmp_path)()
+    assert status == 0, log
+    assert result(tmp_path / commands.output_name(job)) == expected
