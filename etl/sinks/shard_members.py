@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -41,10 +42,18 @@ def check_samples(table: pa.Table, key: str, extensions: Sequence[str], previous
         table = rows.with_column(table, key, table[key].cast(pa.large_string()))
     except pa.ArrowException as error:
         raise UsageError(f"The key column {key!r} must hold text or whole numbers: {error}") from None
+    for name in extensions:
+        # Dask turns a column of dicts into their Python text, which would otherwise go out under a .json name.
+        if is_json(name) and rows.is_text(table[name].type):
+            broken = [cell is not None and not _parses(cell) for cell in table[name].to_pylist()]
+            table = rows.reject(table, broken, "bad_json", f"{name} is not JSON; apply json.dumps to dicts first")
+    wanted = rows.alive(table).tolist()
     filled = np.any([np.asarray(table[name].is_valid()) for name in extensions], axis=0).tolist()
     reasons: list[str | None] = []
-    for name, has_members in zip(table[key].to_pylist(), filled, strict=True):
-        if not _is_key(name):
+    for name, has_members, is_wanted in zip(table[key].to_pylist(), filled, wanted, strict=True):
+        if not is_wanted:
+            reasons.append(None)
+        elif not _is_key(name):
             reasons.append("bad_key")
         elif not has_members or name == previous:
             reasons.append("duplicate_key" if has_members else "empty_sample")
@@ -53,6 +62,18 @@ def check_samples(table: pa.Table, key: str, extensions: Sequence[str], previous
             previous = name
     marks = pa.array(reasons, pa.string())
     return rows.reject(table, marks.is_valid(), marks, table[key].cast(pa.string()))
+
+
+def is_json(extension: str) -> bool:
+    return extension.lower().rpartition(".")[2] == "json"
+
+
+def _parses(text: str) -> bool:
+    try:
+        json.loads(text)  # what loaders call, and unlike msgspec it takes NaN
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _is_key(key: str | None) -> bool:

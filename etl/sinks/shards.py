@@ -32,7 +32,7 @@ from etl.run.rerun import START_AGAIN
 from etl.run.summary import Summary
 from etl.sinks.shard_file import ShardFormat
 from etl.sinks.shard_folder import file_names, finish_shards, shard_folder
-from etl.sinks.shard_members import extensions_of, holds_bytes
+from etl.sinks.shard_members import extensions_of, holds_bytes, is_json
 from etl.sinks.shard_pieces import PieceWriter
 from etl.sinks.shard_window import Pass, Step, run_pass
 
@@ -165,7 +165,7 @@ class _ShardJob:
             self.ran_a_retry = plan.retry is not None
             _, used = frames.soundly(run, [self._pipeline], lambda each: self._write(run, plan, steps, each[0]))
             frames.count_rows_lost_between_tasks(run)
-            known = {item.name: item.type for item in self._schema if _is_json(item)}
+            known = {item.name: item.type for item in self._schema if _is_typed_json(item)}
             types = {**known, **self._sharding.types}
             return finish_shards(run, self._fmt, self._extensions, types, frames.notes_of(used), frames.about_of(used))
 
@@ -276,7 +276,7 @@ def _prefix(plan: _Plan) -> str:
     return f"piece-{plan.retry.number if plan.retry else 0:03d}-"
 
 
-def _is_json(column: pa.Field) -> bool:
+def _is_typed_json(column: pa.Field) -> bool:
     """Whether the column is encoded as JSON, under an extension that loaders decode as such."""
     is_typed = not holds_bytes(column.type) and not pa.types.is_null(column.type)
-    return is_typed and column.name.lower().rpartition(".")[2] == "json"
+    return is_typed and is_json(column.name)

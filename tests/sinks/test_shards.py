@@ -218,6 +218,12 @@ def test_rows_that_would_not_read_back_are_rejected(tmp_path):
     assert [sample["__key__"] for sample in loaded(summary)] == ["a", "v1.0/d"]
 
 
+def test_dicts_that_dask_turned_into_text_are_not_written_as_json(tmp_path):
+    frame = dd.from_pandas(pd.DataFrame({"key": ["a", "b"], "json": [{"n": 1}, '{"n": NaN}']}))
+    assert write_shards(frame, tmp_path / "out").rows.rejected == {"bad_json": 1}
+    assert keys(tmp_path / "out/shard_0000.tar.zst") == ["b"]
+
+
 def test_a_key_that_repeats_across_partitions_is_refused(tmp_path):
     with pytest.raises(InputError, match="'b' ends one partition"):
         write_shards(frame_of(2, key=["a", "b", "b", "c"], txt=["x"] * 4), tmp_path / "out")
