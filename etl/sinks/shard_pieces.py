@@ -10,20 +10,23 @@ import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, groupby, islice
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
 from etl.base import rows
-from etl.base.archive import stored_blocks
+from etl.base.archive import Archive, stored_blocks
+from etl.base.errors import OutputError
+from etl.base.inputs import InputFile
+from etl.base.sample_keys import split_name
 from etl.base.storage import Location
-from etl.base.tar import Bytes
+from etl.base.tar import Bytes, TarReader
 from etl.run.folder import FileWriter, Folder
 from etl.run.ledger import reject_lines, settle
 from etl.run.records import DataFile, Receipt, Rows
-from etl.sinks.shard_file import Batches, ShardFormat, ShardWriter
+from etl.sinks.shard_file import Batches, ShardFormat, ShardWriter, shard_unit
 from etl.sinks.shard_members import check_samples, encode
 
 _OFFSET = struct.Struct("<q")
@@ -110,11 +113,25 @@ class PieceWriter:
             written.files.append(file.record(written.piece.samples))
         return written
 
-    def assemble(self, unit: str, number: int, runs: Sequence[tuple[Piece, int, int]], state: Any) -> Receipt:
-        """Commit a shard of these runs of samples. Their rows were counted when their pieces were."""
-        file = self._shard(number, chain.from_iterable(self._read(*run) for run in runs))
-        files = [file.record(sum(stop - start for _, start, stop in runs))]
-        return self.folder.commit(unit, files=files, methods=self.methods, state=state)
+    def assemble(self, number: int, reused: int, runs: Sequence[tuple[Piece, int, int]], state: Any) -> Receipt:
+        """Commit a shard: the first `reused` samples of the one that it replaces, and then these runs.
+
+        Their rows were counted when their pieces were.
+        """
+        head = self._head(self.folder.root / self.fmt.name(number), reused) if reused else ()
+        file = self._shard(number, chain(head, chain.from_iterable(self._read(*run) for run in runs)))
+        files = [file.record(reused + sum(stop - start for _, start, stop in runs))]
+        return self.folder.commit(shard_unit(number), files=files, methods=self.methods, state=state)
+
+    def _head(self, shard: Location, samples: int) -> Iterator[Bytes]:
+        if (entry := shard.stat()) is None:
+            raise OutputError(f"{shard} was deleted while the job ran.")
+        members = TarReader(Archive.open(InputFile(shard, *entry)))
+        # It is read to its end, so that its checksum vouches for what is copied.
+        for index, (_, sample) in enumerate(groupby(members, lambda member: split_name(member.name)[0])):
+            for member in sample if index < samples else ():
+                yield member.header
+                yield from member.body
 
     def _shard(self, number: int, chunks: Iterable[Bytes]) -> FileWriter:
         with self.folder.create(self.fmt.name(number)) as file, ShardWriter(file.write, self.fmt) as shard:

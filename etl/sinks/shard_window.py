@@ -7,7 +7,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from etl.base.errors import IncompleteError, InputError
 from etl.base.storage import concurrently
@@ -53,6 +57,8 @@ class _Shard(NamedTuple):
     slices: list[Slice]
     state: dict[str, Any]
     """Names its samples by their content. A committed shard stands for as long as this stays the same."""
+    reused: int = 0
+    """How many leading slices it shares with the committed shard of its number, and so can copy from that."""
 
 
 class _Order:
@@ -79,12 +85,15 @@ class _Order:
             self.pieces.append(piece)
             cuts += self._cutter.add(index, piece.samples, piece.sizes)
             cuts += self._cutter.close() if step.ends_shard else ()
-        shards = [
-            _Shard(number, cut, {"pieces": [[self.pieces[index].digest, *run] for index, *run in cut]})
-            for number, cut in enumerate(cuts, self.shards)
-        ]
+        shards = [self._shard(number, cut) for number, cut in enumerate(cuts, self.shards)]
         self.shards += len(shards)
         return shards
+
+    def _shard(self, number: int, slices: list[Slice]) -> _Shard:
+        named = [[self.pieces[index].digest, start, stop] for index, start, stop in slices]
+        receipt = self._run.receipts.get(shard_unit(number))
+        same = map(eq, named, receipt.state["pieces"] if receipt else ())
+        return _Shard(number, slices, {"pieces": named}, sum(takewhile(bool, same)))
 
     def stands(self, shard: _Shard) -> bool:
         receipt = self._run.receipts.get(shard_unit(shard.number))
@@ -98,14 +107,14 @@ class _PieceGoneError(Exception):
 def run_pass(run: Run, work: Pass) -> None:
     """Commit every step of `work` and every shard, and leave nothing staged.
 
-    A lost shard is made again from its partitions. If they now give other samples, the shards that shared them
-    no longer stand, and are made again in turn.
+    A lost shard is made again from its partitions. If they now give other samples, the shard before it keeps its
+    start and gets a new end, and the later ones are made again if their cuts have moved.
     """
     while True:
         try:
             return _Window(run, work).run()
         except _PieceGoneError:
-            log.info("A partition gave other samples than before, so the shards next to it are written again.")
+            log.info("A partition gave other samples than before, so the shards after it are written again.")
 
 
 class _Window:
@@ -146,12 +155,14 @@ class _Window:
         known = order.advance()
         used: Counter[str] = Counter()
         later = shard_unit(order.shards)
-        standing = [shard.state for shard in known if order.stands(shard)]
-        standing += [r.state for unit, r in run.receipts.items() if unit.startswith("shard-") and unit >= later]
-        for state in standing:
-            for digest, start, stop in state["pieces"]:
+        standing = [shard.state["pieces"][: shard.reused] for shard in known]
+        standing += [
+            r.state["pieces"] for unit, r in run.receipts.items() if unit.startswith("shard-") and unit >= later
+        ]
+        for slices in standing:
+            for digest, start, stop in slices:
                 used[digest] += stop - start
-        needed = {part.piece for shard in known if not order.stands(shard) for part in shard.slices}
+        needed = {part.piece for shard in known for part in shard.slices[shard.reused :]}
         needed.update(index for index, piece in pieces.items() if used[piece.digest] < piece.samples)
         run.withdraw(steps[index].unit for index in needed if index not in self._staged)
 
@@ -184,7 +195,11 @@ class _Window:
         threads = tasks.window // TASKS_PER_THREAD
         while self._ready and self._assembling < tasks.window:
             self._assembling += 1
-            self._submit(tasks, self._ready.popleft())
+            shard = self._ready.popleft()
+            if old := self._run.receipts.get(shard_unit(shard.number)):
+                self._run.receipts[old.unit] = replace(old, files=[])  # the file stays until its successor is whole
+                self._run.withdraw([old.unit])
+            self._submit(tasks, shard)
         window = threads * self._work.tasks_per_thread
         while self._waiting and len(tasks) < window and self._assembling <= threads:
             if not self._work.one_pass and self._waiting[0] >= len(self._order.pieces) + _SLACK * window:
@@ -194,8 +209,9 @@ class _Window:
     def _submit(self, tasks: Tasks[int | _Shard], tag: int | _Shard) -> None:
         work, writer = self._work, self._work.writer
         if isinstance(tag, _Shard):
-            runs = [(self._order.pieces[index], start, stop) for index, start, stop in tag.slices]
-            call = Call(writer.assemble, (shard_unit(tag.number), tag.number, runs, tag.state))
+            runs = [(self._order.pieces[index], start, stop) for index, start, stop in tag.slices[tag.reused :]]
+            reused = sum(stop - start for _, start, stop in tag.slices[: tag.reused])
+            call = Call(writer.assemble, (tag.number, reused, runs, tag.state))
             tasks.submit(tag, "write-shard", call, urgent=True)
             return
         calls = [self._feed.call(number).arguments for number in work.steps[tag].partitions]
@@ -252,9 +268,7 @@ class _Window:
                 self._release(shard)
                 continue
             self._work.writer.fmt.name(shard.number)  # refuses an overflow before any work goes into it
-            if shard_unit(shard.number) in self._run.receipts:
-                self._run.withdraw([shard_unit(shard.number)])
-            if any(part.piece not in self._staged for part in shard.slices):
+            if any(part.piece not in self._staged for part in shard.slices[shard.reused :]):
                 raise _PieceGoneError
             self._ready.append(shard)
 

@@ -13,6 +13,7 @@ import etl
 from etl.base import rows
 from etl.base.errors import EtlError, IncompleteError, InputError, OutputError, UsageError
 from etl.base.storage import Location
+from etl.jobs.verify import verify_output
 from etl.run import audit
 from etl.run.controls import Controls
 from etl.run.folder import Folder
@@ -135,10 +136,12 @@ def test_a_lost_shard_whose_rows_now_fail_leaves_the_job_exact(world):
     world.write()
     shards(world.out)[3].unlink()
     gone = [28, *range(30, 40)]
-    world.set(missing=gone)
+    world.set(missing=[*range(28), *gone])
     summary = world.write()
     assert world.written() == in_tens([n for n in range(60) if n not in gone])
     assert world.rejected() == gone and summary.rows.kept == 49
+    assert min(world.calls())[0] == 28  # what came before is never fetched again
+    assert verify_output(Folder.at(world.out), False).ok
 
 
 def test_staging_is_bounded(tmp_path):
