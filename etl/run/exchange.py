@@ -62,13 +62,15 @@ def _pack(table: pa.Table, destinations: Any = None) -> pa.Table:
     to = np.asarray(table[TO]) if destinations is None else destinations
     order = np.argsort(to, kind="stable")
     targets, starts = np.unique(to[order], return_index=True)
-    table, parcels = table.combine_chunks(), []
+    table, sink, offsets = table.combine_chunks(), pa.BufferOutputStream(), [0]
     for chosen in np.split(order, starts)[1:]:
-        sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table.take(chosen))
-        parcels.append(memoryview(sink.getvalue()))
-    return pa.table([targets.astype(np.int64), pa.array(parcels, pa.large_binary())], schema=_PARCELS)
+        offsets.append(sink.tell())
+    # From the buffer itself, since `pa.array` never frees a memoryview that it is given.
+    buffers = [None, pa.py_buffer(np.array(offsets, np.int64)), sink.getvalue()]
+    parcels = pa.Array.from_buffers(pa.large_binary(), len(targets), buffers)
+    return pa.table([targets.astype(np.int64), parcels], schema=_PARCELS)
 
 
 def _pack_for_block(block: int, count: int, table: pa.Table, number: int) -> pa.Table:

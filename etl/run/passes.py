@@ -33,7 +33,9 @@ from etl.run.records import Receipt, Totals
 from etl.run.stage import Splits, Stage, empty_table, side_frame
 
 PASS_UNIT = "pass."
-PARTITION_BYTES = 32 * MIB
+# Dask's shuffle holds several copies of a partition, and so does a tokenizer.
+PARTITION_BYTES = 16 * MIB
+_GROWTH = 4  # rows that a later stage pads may fill this many times as much
 
 Prepare: TypeAlias = Callable[[pa.Table, int], pa.Table]
 """From a partition's kept rows and its number to the table that is staged."""
@@ -154,7 +156,7 @@ class Passes:
 
     def partitions(self, pieces: Sequence[Piece], row_bytes: int = 0) -> list[Splits]:
         """Partitions of even size, also when each row grows to `row_bytes`."""
-        weights = [max(piece.bytes, piece.rows * row_bytes // 2) for piece in pieces]
+        weights = [max(piece.bytes, piece.rows * row_bytes // _GROWTH) for piece in pieces]
         return row_ranges(self.folder, pieces, weights, PARTITION_BYTES)
 
     def _begin_reading(self, pipeline: Pipeline, name: str) -> tuple[Feed, list[str], str | None]:
@@ -289,7 +291,8 @@ def _commit_computed(
     folder: Folder, methods: list[str], write: Callable[..., list[Piece]], prefix: str, table: pa.Table, number: int
 ) -> pa.Table:
     unit = _unit(prefix, number)
-    receipt = folder.commit(unit, methods=methods, state=_state(write(folder, unit, table)))
+    kept = table.num_rows if rows.REASON in table.column_names else 0
+    receipt = folder.commit(unit, kept=kept, methods=methods, state=_state(write(folder, unit, table)))
     return pa.table([[msgspec.json.encode(receipt)]], schema=_RECEIPT)
 
 

@@ -101,7 +101,7 @@ class Deduplicate(CorpusStage):
         firsts[0] = 0
         signatures = piece_frame(groups, columns("document", "original", "keys", "sketch"))
         places = piece_frame(groups, columns("document", rows.SOURCE, rows.POSITION))
-        verdicts = passes.compute(find_copies(signatures, places, firsts, self.matcher), "copies")
+        verdicts = passes.compute(find_copies(signatures, places, firsts, self.matcher), "match")
 
         starts = np.arange(frame.npartitions) << PARTITION_SHIFT
         spans = zip(group_of(firsts, starts), group_of(firsts, starts + (1 << PARTITION_SHIFT) - 1), strict=True)

@@ -21,6 +21,13 @@ def test_each_row_reaches_the_partition_that_it_names(client, monkeypatch, direc
         assert sorted(row[0]["n"] for row in part["nested"]) == np.flatnonzero(to == number).tolist()
 
 
+def test_parcels_hold_no_memory_once_they_are_dropped():
+    table = pa.table({TO: [0, 1] * 50, "text": ["x" * 100_000] * 100})
+    before = pa.total_allocated_bytes()
+    assert exchanging._unpack(table.schema, exchanging._pack(table)).num_rows == 100
+    assert pa.total_allocated_bytes() - before < table.nbytes / 2
+
+
 @given(st.lists(st.integers(0, 30), max_size=8), st.integers(1, 40), st.integers(1, 7))
 def test_stretches_cover_everything_once_and_in_order(sizes, limit, multiple):
     stretches = divide(sizes, limit, multiple)
