@@ -14,6 +14,8 @@ from etl.base.version import __version__
 
 if TYPE_CHECKING:
     from etl.jobs.reshard import reshard
+    from etl.report.page import write_report
+    from etl.run.cluster import cluster
     from etl.run.summary import Summary
     from etl.sinks.jsonl import write_jsonl
     from etl.sinks.megatron import write_megatron
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 # Imported on first use, since Dask and pandas take a second that `etl --help` does not have.
 _HOMES = {
     "Summary": "run.summary",
+    "cluster": "run.cluster",
     "count_tokens": "text.tokenize",
     "deduplicate": "text.dedup",
     "filter_quality": "text.quality",
@@ -46,6 +49,7 @@ _HOMES = {
     "write_jsonl": "sinks.jsonl",
     "write_megatron": "sinks.megatron",
     "write_parquet": "sinks.parquet",
+    "write_report": "report.page",
     "write_shards": "sinks.shards",
 }
 
@@ -58,6 +62,7 @@ __all__ = [
     "Summary",
     "UsageError",
     "__version__",
+    "cluster",
     "count_tokens",
     "deduplicate",
     "filter_quality",
@@ -72,6 +77,7 @@ __all__ = [
     "write_jsonl",
     "write_megatron",
     "write_parquet",
+    "write_report",
     "write_shards",
 ]
 

@@ -98,18 +98,16 @@ def start_logging(log_file: str | None) -> None:
     terminal.addFilter(lambda record: record.levelno >= logging.WARNING or hasattr(record, "announce"))
     log.handlers = [terminal]
     # Dask reports what it recovers from, and what it does not recover from reaches the user as an error.
-    others = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio", "bokeh", "py.warnings")]
     logging.captureWarnings(True)
-    handler: logging.Handler = logging.NullHandler()
+    for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio", "bokeh", "py.warnings")):
+        logger.handlers, logger.propagate = [logging.NullHandler()], False
     if log_file:
         try:
-            handler = logging.FileHandler(log_file, encoding="utf-8")
+            handler = logging.FileHandler(log_file, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise UsageError(f"Cannot write the log file {log_file}: {error.strerror}.") from None
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         log.addHandler(handler)
-    for logger in others:
-        logger.handlers, logger.propagate = [handler], False
 
 
 @contextmanager

@@ -38,7 +38,8 @@ def length_histogram(lengths: Sequence[int], unit: str) -> Chart | None:
     edges = np.unique(np.linspace(0, top + 1, _BARS + 1).astype(int))
     counts = np.histogram(np.minimum(lengths, top), edges)[0].tolist()
     labels = [f"{low:,} to {high - 1:,}: {count:,}" for (low, high), count in zip(pairwise(edges), counts, strict=True)]
-    caption = f"{unit.capitalize()}, in a sample of {len(lengths):,}: median {np.median(lengths):,.0f}, most {max(lengths):,}."
+    figures = f"median {np.median(lengths):,.0f}, most {max(lengths):,}"
+    caption = f"{unit.capitalize()}, in a sample of {len(lengths):,}: {figures}."
     return Chart.of(counts, labels, "0", f"{top:,}{'+' if top < max(lengths) else ''}", caption)
 
 
@@ -47,7 +48,9 @@ def file_sizes(shown: Sequence[DataFile], files: Sequence[DataFile]) -> Chart | 
         return None
     sizes = [file.bytes for file in files]
     labels = [f"{file.name}: {format_size(file.bytes)}, {file.rows:,} rows" for file in shown]
-    caption = f"From {format_size(min(sizes))} to {format_size(max(sizes))}, median {format_size(float(np.median(sizes)))}."
+    caption = (
+        f"From {format_size(min(sizes))} to {format_size(max(sizes))}, median {format_size(float(np.median(sizes)))}."
+    )
     return Chart.of([file.bytes for file in shown], labels, shown[0].name, shown[-1].name if shown[1:] else "", caption)
 
 
@@ -61,6 +64,8 @@ def throughput(receipts: Sequence[Receipt]) -> Chart | None:
     gaps[gaps > max(60, _PAUSE * np.median(gaps))] = np.median(gaps)
     seconds = max(float(gaps.sum()), 1e-3)
     bins = min(_BARS, max(1, len(gaps) // 3))
-    rates = (np.histogram(np.cumsum(gaps), bins, (0, seconds * 1.000001), weights=counts[1:])[0] * bins / seconds).tolist()
+    rates = (
+        np.histogram(np.cumsum(gaps), bins, (0, seconds * 1.000001), weights=counts[1:])[0] * bins / seconds
+    ).tolist()
     caption = f"{format_count(counts[1:].sum() / seconds)} rows a second on average, from the first commit to the last."
     return Chart.of(rates, [f"{format_count(rate)} rows/s" for rate in rates], "0", format_seconds(seconds), caption)

@@ -88,7 +88,9 @@ def render(folder: Folder, tokenizer: Any = None) -> str:
     )
 
 
-def _examples(folder: Folder, job: Job, receipts: Sequence[Receipt], reason: str, problems: list[str]) -> list[dict[str, Any]]:
+def _examples(
+    folder: Folder, job: Job, receipts: Sequence[Receipt], reason: str, problems: list[str]
+) -> list[dict[str, Any]]:
     inputs = {file.path: file for file in job.inputs}
     ledgers = (receipt.rejects for receipt in receipts if receipt.rejects and receipt.rows.rejected.get(reason, 0) > 0)
     lines = (
@@ -105,13 +107,17 @@ def _examples(folder: Folder, job: Job, receipts: Sequence[Receipt], reason: str
             if known and column and not reason.startswith(("bad_", "text_not")):
                 location = Location.of(known.path, folder.root.options)
                 if location.stat() == (known.bytes, known.version):
-                    found[-1]["text"] = samples.input_text(InputFile(location, known.bytes, known.version), line["position"], column)
+                    found[-1]["text"] = samples.input_text(
+                        InputFile(location, known.bytes, known.version), line["position"], column
+                    )
     except (EtlError, pa.ArrowException) as error:
         problems.append(f"Some examples are missing: {error}")
     return found
 
 
-def _decoded(token_rows: Sequence[list[int]], job: Job, tokenizer: Any, problems: list[str]) -> list[tuple[int, str, str]]:
+def _decoded(
+    token_rows: Sequence[list[int]], job: Job, tokenizer: Any, problems: list[str]
+) -> list[tuple[int, str, str]]:
     """Each row's length, its first ids, and the text that it starts with."""
     recorded, engine = job.options.get("tokenizer") or {}, None
     if token_rows and (tokenizer or recorded):
@@ -125,7 +131,8 @@ def _decoded(token_rows: Sequence[list[int]], job: Job, tokenizer: Any, problems
         except EtlError as error:
             problems.append(f"Token rows are not decoded. {error} Pass --tokenizer to name the job's tokenizer.")
     return [
-        (len(ids), " ".join(map(str, ids[:24])), engine.decode(ids[:_SHOWN_TOKENS]) if engine else "") for ids in token_rows
+        (len(ids), " ".join(map(str, ids[:24])), engine.decode(ids[:_SHOWN_TOKENS]) if engine else "")
+        for ids in token_rows
     ]
 
 

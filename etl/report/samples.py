@@ -142,7 +142,9 @@ def _parquet_value(parquet: pq.ParquetFile, position: int, column: str) -> str |
 def _first_rows(file: InputFile) -> pa.Table:
     with file.location.open(file.size) as raw:
         batches = []
-        for batch in _bounded(pq.ParquetFile(raw, pre_buffer=False, buffer_size=MIB).iter_batches(ROWS_IN_A_FILE // 10)):
+        for batch in _bounded(
+            pq.ParquetFile(raw, pre_buffer=False, buffer_size=MIB).iter_batches(ROWS_IN_A_FILE // 10)
+        ):
             batches.append(batch)
             if len(batches) == 10:
                 break

@@ -63,7 +63,9 @@ def status(folder: Folder) -> Summary:
     return Summary.of_totals(Totals(receipts), job.command, str(folder), "running" if driver else "unfinished", notes)
 
 
-def recorded_files(folder: Folder, state: Mapping[str, Entry], receipts: Sequence[Receipt] | None = None) -> tuple[list[DataFile], list[DataFile]]:
+def recorded_files(
+    folder: Folder, state: Mapping[str, Entry], receipts: Sequence[Receipt] | None = None
+) -> tuple[list[DataFile], list[DataFile]]:
     """The data files and the reject ledgers: the manifest's, or of an unfinished job the receipts'."""
     if MANIFEST in state:
         manifest = folder.manifest()

@@ -144,6 +144,8 @@ class Tasks(Generic[T]):
         if time.monotonic() - self._looked > 1:
             self._run.check_lease()
             known, self.workers = self.workers, self.cluster.tend()
+            for address in known.keys() - self.workers.keys():
+                log.info("The worker %s is gone. What it had begun is run again.", address)
             self.cluster.check([address for address in self.workers if address not in known], self._run.landmarks())
             self._progress.status = "" if self.workers else self.cluster.waiting_for()
             self._looked = time.monotonic()

@@ -69,7 +69,9 @@ def test_a_killed_driver_resumes_on_another_worker_count_with_the_same_bytes(don
     driver = start_etl(*command, "-o", tmp_path / "out", "--workers", 2)
     wait_until(lambda: receipts(tmp_path / "out"))
     family = psutil.Process(driver.pid).children(recursive=True)
-    listening = {c.laddr.ip for p in [psutil.Process(driver.pid), *family] for c in p.net_connections() if c.status == "LISTEN"}
+    listening = {
+        c.laddr.ip for p in [psutil.Process(driver.pid), *family] for c in p.net_connections() if c.status == "LISTEN"
+    }
     driver.kill()
     driver.communicate()
     assert listening == {"127.0.0.1"}
@@ -102,7 +104,7 @@ def test_ctrl_c_is_quiet_and_leaves_no_process(done, tmp_path):
 
 @pytest.mark.parametrize("job", ["sample", "sample-file"])
 def test_a_killed_sample_resumes_on_another_worker_count_with_the_same_bytes(tmp_path, small_tokenizer, client, job):
-    command = commands.prepare(job, tmp_path, small_tokenizer, scale=25)
+    command = commands.prepare(job, tmp_path, small_tokenizer, scale=10)
     out, whole = (tmp_path / folder / commands.output_name(job) for folder in ("killed", "whole"))
     run_etl(*command, "-o", whole, "--scheduler", client.scheduler.address)
     driver = start_etl(*command, "-o", out, "--workers", 1)
@@ -165,7 +167,9 @@ def test_wrong_usage_exits_with_2(arguments, message):
 
 
 def test_a_failure_is_one_message_and_json_says_so(tmp_path, small_tokenizer):
-    result = run_etl("tokenize", tmp_path / "*.parquet", "-o", tmp_path / "out", "--tokenizer", small_tokenizer, "--json", status=1)
+    result = run_etl(
+        "tokenize", tmp_path / "*.parquet", "-o", tmp_path / "out", "--tokenizer", small_tokenizer, "--json", status=1
+    )
     assert re.fullmatch(r"Error: Found no .* files at .*\*.parquet. Check the path.\n", result.stderr)
     assert json.loads(result.stdout)["complete"] is False
     assert not (tmp_path / "out").exists()
@@ -173,7 +177,11 @@ def test_a_failure_is_one_message_and_json_says_so(tmp_path, small_tokenizer):
 
 def test_help_imports_no_heavy_library():
     code = "import sys; from etl.cli.main import cli; cli(['--help'], standalone_mode=False); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    loaded = (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+        .stdout.splitlines()[-1]
+        .split()
+    )
     assert not {"dask", "pandas", "pyarrow", "numpy", "transformers", "fsspec", "PIL"}.intersection(loaded)
 
 

@@ -62,7 +62,9 @@ def cluster():
 @pytest.fixture(scope="module")
 def start(cluster):
     """A function that starts a driver in a folder, and gives a function that waits for its status and its output."""
-    server = subprocess.Popen([sys.executable, "-m", "tests.faults.drivers"], stdin=subprocess.PIPE, text=True, cwd=ROOT)
+    server = subprocess.Popen(
+        [sys.executable, "-m", "tests.faults.drivers"], stdin=subprocess.PIPE, text=True, cwd=ROOT
+    )
     numbers = itertools.count()
 
     def launch(job, command, folder, pid_file="driver"):
@@ -100,7 +102,9 @@ def result(out):
 def test_a_fault_leaves_the_output_of_an_undisturbed_run(start, undisturbed, tmp_path, job, fault, step):
     command, expected = undisturbed(job)
     spare = step not in ("job", "manifest") and random.Random(f"{job} {fault} {step}").random() < 0.7
-    (tmp_path / "fault.json").write_text(json.dumps({"kind": fault, "moment": FAULTS[fault], "step": step, "spare": spare}))
+    (tmp_path / "fault.json").write_text(
+        json.dumps({"kind": fault, "moment": FAULTS[fault], "step": step, "spare": spare})
+    )
     first = start(job, command, tmp_path)
     if fault == "second_driver":
         wait_until((tmp_path / "suffered.json").exists, 60)

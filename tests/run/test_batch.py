@@ -149,7 +149,9 @@ def test_a_job_outlives_its_cancelled_workers_and_gives_the_local_bytes(slurm, t
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_cancels_jobs_that_wait_in_the_queue(slurm, tmp_path, small_tokenizer, number):
     flag = cluster_flag(tmp_path, job_extra_directives=["--begin=now+1hour"])
-    driver = start_etl(*commands.prepare("tokenize", tmp_path, small_tokenizer), "-o", tmp_path / "out", *flag, env=slurm)
+    driver = start_etl(
+        *commands.prepare("tokenize", tmp_path, small_tokenizer), "-o", tmp_path / "out", *flag, env=slurm
+    )
     wait_until(lambda: len(queue(slurm)) == 2)
     driver.send_signal(number)
     assert "Traceback" not in driver.communicate()[1]

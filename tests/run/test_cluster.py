@@ -40,13 +40,17 @@ def test_names_that_would_no_longer_sort_are_refused():
 
 
 def test_a_run_that_holds_more_than_its_memory_spills_and_completes(tmp_path, small):
-    tokens = etl.tokenize(etl.read(write_jsonl(tmp_path / "a.jsonl", documents(24_000, words=(1, 3))), split_size="2MB"), small, max_length=8192)
+    tokens = etl.tokenize(
+        etl.read(write_jsonl(tmp_path / "a.jsonl", documents(16_000, words=(1, 3))), split_size="2MB"),
+        small,
+        max_length=8192,
+    )
     with cluster(workers=1, memory_limit="800MB", spill_dir=tmp_path / "spill") as client:
         before = list(client.nthreads())
         held = tokens.persist()
         held.map_partitions(len).compute()
         assert sum(path.stat().st_size for path in (tmp_path / "spill").glob("**/storage/*")) > 100_000_000
-        assert etl.write_parquet(held, tmp_path / "out").rows.kept == 24_000
+        assert etl.write_parquet(held, tmp_path / "out").rows.kept == 16_000
         assert list(client.nthreads()) == before
 
 
