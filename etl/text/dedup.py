@@ -24,7 +24,7 @@ from etl.text.signatures import LOWEST_THRESHOLD, Exact, Method, Near, checked_s
 
 THRESHOLD = 0.8
 # A group of documents is as many as have this many bytes of keys, but no more than a worker can name at ease.
-GROUP_BYTES, GROUP_DOCUMENTS = 32 * MIB, 1 << 18
+GROUP_BYTES, GROUP_DOCUMENTS = 16 * MIB, 1 << 18
 
 
 def deduplicate(

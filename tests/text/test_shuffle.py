@@ -63,6 +63,22 @@ def test_a_lost_part_is_made_again_and_the_others_are_left_alone(tmp_path, docs)
     assert (digests(out), receipts(out, "part-00000*")) == (whole, untouched)
 
 
+def test_a_shuffle_that_stopped_halfway_redoes_only_what_it_lacks(tmp_path, docs, monkeypatch):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    out = tmp_path / "out"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(passes.Passes, "rows_of", stop)
+        etl.write_parquet(shuffle(docs), out)
+    (out / ".etl/receipts/pass.2.shuffle-0000001.json").unlink()
+    (out / ".etl/staging/pass.2.shuffle-0000002.all.arrow").write_bytes(b"cut")
+    done = receipts(out, "pass.1.read-*") | receipts(out, "pass.2.shuffle-0000000*")
+    assert etl.write_parquet(shuffle(docs), out).rows == etl.write_parquet(shuffle(docs), tmp_path / "whole").rows
+    assert digests(out) == digests(tmp_path / "whole")
+    assert done.items() <= receipts(out, "pass.*").items()
+
+
 def test_more_input_or_another_seed_is_refused(tmp_path, docs):
     etl.write_parquet(shuffle(docs), tmp_path / "out")
     with pytest.raises(etl.OutputError, match="seed 0, and this run has seed 1"):
