@@ -17,8 +17,8 @@ from benchmarks.corpus import corpus, repeated
 from benchmarks.harness import ETL, made, measure, peer, report, scratch
 
 WORKERS = 2
-# datatrove would need most of ten minutes for the whole corpus, so it reads this many of the eight files.
-PEER_FILES = 2
+# datatrove would need many minutes for the whole corpus, so it reads this many eighths of it.
+PEER_FILES = 1
 COPIES = int(os.environ.get("ETL_BENCH_COPIES", "1000000"))
 PLANTED = 2000
 SHUFFLE = ["--tokenizer", "openai-community/gpt2", "--layout", "best-fit", "--max-length", "2048", "--shuffle"]
@@ -56,25 +56,27 @@ def datatrove(job, source):
     return run.seconds, set(texts_in(out / "kept"))
 
 
-def beside_datatrove(job, *flags):
+def beside_datatrove(job, tenfold, *flags):
     english = texts_in(corpus() / "en")
     sample = english[: len(english) * PEER_FILES // 8]
     idle, _ = datatrove(job, made("clean-few", lambda path: write_files(path, english[:8])))
     seconds, theirs = datatrove(job, made("clean-sample", lambda path: write_files(path, sample)))
-    # Its time to start is counted once, and only the rest is scaled up to the whole corpus.
-    whole = idle + (seconds - idle) * megabytes(english) / megabytes(sample)
-    run, summary, out = etl("clean", corpus() / "en", *flags)
-    assert summary["rows"]["read"] == len(english)
-    report(
-        f"clean {' '.join(flags)}",
-        seconds=run.seconds,
-        mb_per_s=megabytes(english) / run.seconds,
-        datatrove_seconds_scaled=whole,
-        datatrove_mb_per_s=megabytes(english) / whole,
-        times_faster=whole / run.seconds,
-        target="20 times datatrove",
-        met=whole >= 20 * run.seconds,
-    )
+    for times, source in ((10, tenfold), (1, corpus() / "en")):
+        size = times * megabytes(english)
+        # Its time to start is counted once, and only the rest is scaled up.
+        scaled = idle + (seconds - idle) * size / megabytes(sample)
+        run, summary, out = etl("clean", source, *flags)
+        assert summary["rows"]["read"] == times * len(english)
+        report(
+            f"clean {' '.join(flags)}, {size:,.0f} MB",
+            seconds=run.seconds,
+            mb_per_s=size / run.seconds,
+            datatrove_seconds_scaled=scaled,
+            datatrove_mb_per_s=size / scaled,
+            times_faster=scaled / run.seconds,
+            target="20 times datatrove",
+            met=scaled >= 20 * run.seconds,
+        )
     return sample, set(texts_in(out)), theirs
 
 
@@ -86,7 +88,7 @@ def agreement(name, texts, ours, theirs):
 
 
 def quality():
-    agreement("the English corpus", *beside_datatrove("quality", "--quality"))
+    agreement("the English corpus", *beside_datatrove("quality", repeated(10), "--quality"))
     if path := os.environ.get("ETL_BENCH_PAGES"):
         with Path(path).open(encoding="utf-8") as lines:
             pages = [json.loads(line)["text"] for line in lines]
@@ -178,9 +180,10 @@ def one_document():
 
 def main():
     quality()
-    beside_datatrove("near", "--dedup", "near")
+    distinct = made("en-ten-alphabets", ten_alphabets)
+    beside_datatrove("near", distinct, "--dedup", "near")
     planted("en")
     planted("zh")
-    scaling("near deduplication", "clean", made("en-ten-alphabets", ten_alphabets), "--dedup", "near")
+    scaling("near deduplication", "clean", distinct, "--dedup", "near")
     shuffling()
     one_document()

@@ -123,16 +123,29 @@ def _faults(
                     yield row, rule.reason, f"{value:g}, {rule.name} is {limit:g}"
 
     tokens = split_tokens(characters)
-    measures = _word_measures(characters, tokens, stop_hashes) | _line_measures(characters, tokens)
+    breaks = np.flatnonzero(characters.codes == ord("\n"))
+    measures = _word_measures(characters, tokens) | _line_measures(characters, tokens, breaks)
     measures["words"] *= [max(1.0, len(text) / LONGEST) for text in texts]  # a text cut short stands for the whole
     yield from apply(measures)
-    # N-grams cost the most, so only the texts that are still in the running have theirs counted.
+
+    # The other rules need hashes, which cost so much that it pays to start over when few texts are left.
+    if characters.lengths[passing].sum() * 4 < characters.lengths.sum():
+        left = np.flatnonzero(passing).tolist()
+        faults = _faults([texts[row] for row in left], limits, stop_hashes) if left else ()
+        yield from ((left[row], reason, detail) for row, reason, detail in faults)
+        return
     tokens = tokens.take(np.flatnonzero(np.repeat(passing, characters.count_in_texts(tokens.starts))))
-    grams = repeated_grams(characters, tokens)
-    yield from apply({f"top_{n}gram" if n in TOP_GRAM_SIZES else f"repeated_{n}grams": share for n, share in grams})
+    hashes = characters.hash(tokens.starts, tokens.ends)
+    found = sum(characters.count_in_texts(tokens.starts[hashes == word]) > 0 for word in stop_hashes)
+    stop_words = np.where(measures["unspaced"] >= _UNSPACED_SHARE, np.nan, found)
+    grams = {
+        f"top_{n}gram" if n in TOP_GRAM_SIZES else f"repeated_{n}grams": shares
+        for n, shares in repeated_grams(characters, tokens, hashes)
+    }
+    yield from apply({"stop_words": stop_words, **_repeated_lines(characters, breaks), **grams})
 
 
-def _word_measures(characters: Characters, tokens: Tokens, stop_hashes: Hashes) -> dict[str, Shares]:
+def _word_measures(characters: Characters, tokens: Tokens) -> dict[str, Shares]:
     token_bounds = np.searchsorted(tokens.starts, characters.bounds)
 
     def total(values: Mask | Indices) -> Indices:
@@ -143,10 +156,12 @@ def _word_measures(characters: Characters, tokens: Tokens, stop_hashes: Hashes) 
     is_word = tokens.kinds & (LETTER | DIGIT) != 0
     words, all_tokens = total(is_word), np.maximum(np.diff(token_bounds), 1)
     some_words = np.maximum(words, 1)
-    unspaced = total(tokens.kinds & UNSPACED != 0) / some_words >= _UNSPACED_SHARE
-    is_syllabic = tokens.kinds & (UNSPACED | ALPHABETIC_UNSPACED) == UNSPACED
-    hashes = characters.hash(tokens.starts, tokens.ends)
-    stop_words = sum((total(hashes == word) > 0 for word in stop_hashes), np.zeros(characters.count))
+    unspaced_share, counted = np.zeros(characters.count), words.astype(np.float64)
+    if tokens.kinds.max(initial=0) >= UNSPACED:
+        unspaced_share = total(tokens.kinds & UNSPACED != 0) / some_words
+        is_syllabic = tokens.kinds & (UNSPACED | ALPHABETIC_UNSPACED) == UNSPACED
+        counted += np.ceil(total(lengths * is_syllabic) / _CHARACTERS_IN_A_WORD) - total(is_syllabic)
+    unspaced = unspaced_share >= _UNSPACED_SHARE
 
     codes = characters.codes
     dots = np.flatnonzero(codes == ord("."))
@@ -154,33 +169,34 @@ def _word_measures(characters: Characters, tokens: Tokens, stop_hashes: Hashes) 
     leaders = np.flatnonzero(codes == ord("…"))
     leaders = leaders[codes[leaders - 1] != ord("…")]  # Chinese writes one ellipsis as two of these
     return {
-        "words": words - total(is_syllabic) + np.ceil(total(lengths * is_syllabic) / _CHARACTERS_IN_A_WORD),
+        "words": counted,
         "word_length": np.where(unspaced | (words == 0), np.nan, total(lengths * is_word) / some_words),
         "hashes": characters.count_in_texts(np.flatnonzero(codes == ord("#"))) / all_tokens,
         "ellipses": (characters.count_in_texts(third_dots) + characters.count_in_texts(leaders)) / all_tokens,
         # Chinese has a mark after every few words, so there only words count.
         "alphabetic_words": total(tokens.kinds & LETTER != 0) / np.where(unspaced, some_words, all_tokens),
-        "stop_words": np.where(unspaced, np.nan, stop_words),
+        "unspaced": unspaced_share,
     }
 
 
-def _line_measures(characters: Characters, tokens: Tokens) -> dict[str, Shares]:
+def _line_measures(characters: Characters, tokens: Tokens, breaks: Indices) -> dict[str, Shares]:
     codes = characters.codes
-    breaks = np.flatnonzero(codes == ord("\n"))
-    starts, ends = breaks[:-1] + 1, breaks[1:]
     ends_with_break = codes[characters.bounds[1:] - 2] == ord("\n")
-    lines = np.maximum(characters.count_in_texts(starts) - ends_with_break, 1)
+    lines = np.maximum(characters.count_in_texts(breaks[1:]) - ends_with_break, 1)
 
     token_bounds = np.searchsorted(tokens.starts, breaks)
     has_tokens = np.diff(token_bounds) > 0
     first, last = tokens.starts[token_bounds[:-1][has_tokens]], tokens.ends[token_bounds[1:][has_tokens] - 1] - 1
     three_dots = (codes[last] == ord(".")) & (codes[last - 1] == ord(".")) & (codes[last - 2] == ord("."))
-    measures = {
+    return {
         "bullet_lines": characters.count_in_texts(first[np.isin(codes[first], _BULLETS)]) / lines,
         "ellipsis_lines": characters.count_in_texts(last[three_dots | (codes[last] == ord("…"))]) / lines,
     }
 
-    starts, ends = starts[ends > starts], ends[ends > starts]
+
+def _repeated_lines(characters: Characters, breaks: Indices) -> dict[str, Shares]:
+    filled = np.diff(breaks) > 1
+    starts, ends, measures = breaks[:-1][filled] + 1, breaks[1:][filled], {}
     measures["repeated_lines"], measures["repeated_line_chars"] = repeated_spans(characters, starts, ends)
     opens = run_starts(characters.text_of(starts))
     opens[1:] |= starts[1:] > ends[:-1] + 1

@@ -26,12 +26,12 @@ def repeated_spans(characters: Characters, starts: Indices, ends: Indices) -> tu
     return repeats / np.maximum(characters.count_in_texts(starts), 1), repeated / np.maximum(characters.lengths, 1)
 
 
-def repeated_grams(characters: Characters, tokens: Tokens) -> Iterator[tuple[int, Shares]]:
+def repeated_grams(characters: Characters, tokens: Tokens, hashes: Hashes) -> Iterator[tuple[int, Shares]]:
     """For n from 2 to 10, a share of each text's characters.
 
     Up to 4 it is the share in the most frequent n-gram, and from 5 the share in n-grams that occurred before.
     """
-    text, hashes = characters.text_of(tokens.starts), characters.hash(tokens.starts, tokens.ends)
+    text = characters.text_of(tokens.starts)
     size = np.maximum(characters.lengths, 1)
     before = np.concatenate(([0], np.cumsum(tokens.ends - tokens.starts)))  # characters in all earlier tokens
     has_next = ~np.roll(run_starts(text), -1)

@@ -62,6 +62,11 @@ def test_the_longer_repeated_grams_have_reasons_too(n):
     assert reasons(BREAKS["repeated_5grams"], **shorter_off) == [f"repeated_{n}grams"]
 
 
+def test_the_few_texts_left_after_the_first_rules_get_their_own_verdicts():
+    junk = [BREAKS["short_words"]] * 20
+    assert reasons(*junk, BREAKS["top_2gram"], *junk, GOOD)[20::21] == ["top_2gram", None]
+
+
 def test_a_limit_is_inclusive_and_can_be_moved_or_switched_off():
     assert reasons(english(0, 50)) == [None]
     assert reasons(english(0, 50), min_words=51) == ["too_few_words"]
@@ -130,7 +135,8 @@ def test_a_verdict_does_not_depend_on_the_neighbours(texts):
 @given(st.lists(st.lists(st.sampled_from(["a", "bb", "ccc"]), min_size=1, max_size=30), min_size=1, max_size=4))
 def test_top_grams_match_a_plain_count(documents):
     characters = Characters([" ".join(words) for words in documents])
-    shares = dict(repeated_grams(characters, split_tokens(characters)))
+    tokens = split_tokens(characters)
+    shares = dict(repeated_grams(characters, tokens, characters.hash(tokens.starts, tokens.ends)))
     for n in (2, 3, 4):
         for words, share in zip(documents, shares[n], strict=True):
             grams = Counter(" ".join(words[at : at + n]) for at in range(len(words) - n + 1))
