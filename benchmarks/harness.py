@@ -81,6 +81,16 @@ def measure(command, *, env=None, out=None, repeats=REPEATS):
     return next(run for run in runs if run.seconds == middle)
 
 
+def paired(ours, theirs):
+    """Run two functions that each measure a command, in turn, `REPEATS` times.
+
+    Gives the median run of each, and a function from a field's name to the median ratio of theirs to ours.
+    """
+    pairs = [(ours(), theirs()) for _ in range(REPEATS)]
+    medians = [sorted(runs, key=lambda run: run.seconds)[(len(runs) - 1) // 2] for runs in zip(*pairs, strict=True)]
+    return *medians, lambda name: statistics.median(getattr(b, name) / getattr(a, name) for a, b in pairs)
+
+
 def _once(command, env):
     is_line = isinstance(command, str)
     os.sync()

@@ -19,8 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import dask_jobqueue
-from distributed import Client
+from distributed import Client, Status
 
 from etl.base.errors import EtlError, UsageError
 from etl.base.secrets import redact
@@ -42,6 +41,16 @@ _FALSE_STARTS = 3
 log = logging.getLogger("etl")
 
 
+def cluster_class(file: ClusterFile) -> Any:
+    # Importing dask-jobqueue makes Ctrl-C exit the interpreter, even a notebook's.
+    handler = signal.getsignal(signal.SIGINT)
+    import dask_jobqueue
+
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
+    return getattr(dask_jobqueue, CLASSES[file.type])
+
+
 def arguments_for(file: ClusterFile, private: Path, spill_dir: str | None) -> dict[str, Any]:
     """The file's keys, over defaults that give way to them and to the site's own Dask configuration."""
     arguments = file.arguments
@@ -49,6 +58,8 @@ def arguments_for(file: ClusterFile, private: Path, spill_dir: str | None) -> di
     def configured(name: str) -> Any:
         return arguments.get(name, dask.config.get(f"jobqueue.{arguments.get('config_name', file.type)}.{name}", None))
 
+    if not (configured("cores") and configured("memory")):
+        raise UsageError(f"{file.name} needs the cores and memory of each job, as in `cores: 16` and `memory: 32GB`.")
     defaults = {
         "processes": configured("cores"),
         "local_directory": _NODE_SCRATCH,
@@ -149,7 +160,7 @@ class BatchCluster(Cluster):
 @contextmanager
 def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[BatchCluster]:
     """Submit the file's jobs, and cancel them however the block ends."""
-    kind, refusals = getattr(dask_jobqueue, CLASSES[file.type]), list[str]()
+    kind, refusals = cluster_class(file), list[str]()
 
     class Job(kind.job_cls):  # type: ignore[misc,name-defined]
         async def start(self) -> None:
@@ -159,18 +170,22 @@ def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[B
             except (RuntimeError, OSError, ValueError) as error:
                 refusals.append(str(error).rpartition("stderr:\n")[2].strip() or " ".join(str(error).split()))
 
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed  # Dask asserts this of every job that is still referred to when it closes
+
     # The home folder is on every node, and this one is private, which the temporary TLS key needs.
     home = Path.home() / ".cache" / "pretrain-etl"
     home.mkdir(parents=True, exist_ok=True)
     private = Path(tempfile.mkdtemp(prefix="cluster-", dir=home))
-    arguments = arguments_for(file, private, spill_dir)
     with ExitStack() as stack:
+        stack.callback(_remove_if_empty, private)
+        arguments = arguments_for(file, private, spill_dir)
         stack.enter_context(_terminating_cleanly())
         try:
             with machine.any_dashboard_port():
                 jobs = stack.enter_context(kind(**{"job_cls": Job, "silence_logs": logging.CRITICAL, **arguments}))
         except (ValueError, TypeError, RuntimeError) as error:
-            shutil.rmtree(private)
             raise UsageError(f"{file.name}: {str(error).partition('. Very likely')[0]}") from None
         stack.callback(_remove_keys, jobs)
         client = stack.enter_context(Client(jobs))
@@ -189,6 +204,11 @@ def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[B
         yield cluster
     # After an error the workers' logs stay.
     shutil.rmtree(private, ignore_errors=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def _remove_keys(jobs: Any) -> None:

@@ -153,16 +153,15 @@ class Tasks(Generic[T]):
 
 @contextmanager
 def open_tasks(run: Run, progress: Progress) -> Iterator[Tasks[Any]]:
-    with active_cluster() as cluster:
-        with progress:
-            tasks: Tasks[Any] = Tasks(cluster, run, progress)
-            try:
-                yield tasks
-            except UnsoundError:
-                tasks.drain()
-                raise
-            finally:
-                tasks.cancel()
+    with active_cluster() as cluster, progress:
+        tasks: Tasks[Any] = Tasks(cluster, run, progress)
+        try:
+            yield tasks
+        except UnsoundError:
+            tasks.drain()
+            raise
+        finally:
+            tasks.cancel()
 
 
 def outcome(future: Future) -> tuple[Any, BaseException | None]:

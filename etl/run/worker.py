@@ -52,7 +52,7 @@ def inspector() -> Callable[[Sequence[tuple[str, dict[str, Any]]]], tuple[dict[s
     def inspect(files: Sequence[tuple[str, dict[str, Any]]]) -> tuple[dict[str, str], list[str]]:
         from importlib import import_module, metadata, util
 
-        versions = {name: "none" for name in ("pretrain-etl", *compared)}
+        versions = dict.fromkeys(("pretrain-etl", *compared), "none")
         versions |= {name: found.version for name in compared for found in metadata.distributions(name=name)}
         if util.find_spec("etl") is None:
             return versions, []

@@ -2,18 +2,20 @@
 
 import json
 import os
+import pkgutil
 import signal
 import sys
 from importlib import import_module
 from pathlib import Path
 
+from etl import jobs
 from etl.cli.main import main
 from tests.faults import inject
 
 
 def serve():
-    for module in ("tokenize", "sample", "clean", "reshard", "images"):
-        import_module(f"etl.jobs.{module}")
+    for module in pkgutil.iter_modules(jobs.__path__):
+        import_module(f"etl.jobs.{module.name}")
     from transformers import AutoTokenizer, PreTrainedTokenizerFast  # noqa: F401
 
     inject.install()

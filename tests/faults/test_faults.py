@@ -32,8 +32,6 @@ FAULTS = {
 }
 STAGING_JOBS = ("clean", "pack", "images")
 
-pytestmark = pytest.mark.xdist_group("faults")
-
 
 def cases():
     every = [

@@ -9,20 +9,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-import dask_jobqueue
 import pytest
 from distributed import Client
 
 import etl
-from etl.run.batch import arguments_for, forwarded
+from etl.run.batch import arguments_for, cluster_class, forwarded
 from etl.run.cluster import cluster
-from etl.run.cluster_file import CLASSES, ClusterFile
+from etl.run.cluster_file import ClusterFile
 from tests import commands
 from tests.support import ROOT, digests, free_port, manifest, needs, run_etl, start_etl, wait_until
 
 LOOPBACK = {"interface": "lo", "worker_extra_args": ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]}
 SETTINGS = {"type": "slurm", "jobs": 2, "cores": 1, "memory": "2GB", "death_timeout": 10, **LOOPBACK}
-on_slurm = pytest.mark.xdist_group("slurm")
 
 
 @pytest.mark.parametrize(("text", "jobs"), [("8", (8, 8)), ("[0, 20]", (0, 20)), ("2-20", (2, 20)), ("2:20", (2, 20))])
@@ -45,7 +43,8 @@ def test_a_cluster_file_gives_jobs_and_leaves_other_keys_alone(tmp_path, text, j
         ({"cores": None}, "cores and memory"),
     ],
 )
-def test_a_wrong_cluster_file_names_the_mistake(settings, message):
+def test_a_wrong_cluster_file_names_the_mistake(settings, message, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     with pytest.raises(etl.UsageError, match=message), cluster({**SETTINGS, **settings}):
         pytest.fail("it started")
 
@@ -61,8 +60,8 @@ def test_a_wrong_cluster_file_names_the_mistake(settings, message):
 )
 def test_each_example_gives_a_job_script_with_tls_local_scratch_and_no_secret(tmp_path, monkeypatch, kind, directive):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up-secret")
-    arguments = arguments_for(ClusterFile.load(ROOT / f"cluster/{kind}.yaml"), tmp_path, None)
-    with getattr(dask_jobqueue, CLASSES[kind])(**arguments, interface="lo") as jobs:
+    file = ClusterFile.load(ROOT / f"cluster/{kind}.yaml")
+    with cluster_class(file)(**arguments_for(file, tmp_path, None), interface="lo") as jobs:
         script = jobs.job_script()
     for part in (
         directive,
@@ -124,7 +123,6 @@ def cluster_flag(tmp_path, **changes):
     return ["--cluster", tmp_path / "cluster.yaml"]
 
 
-@on_slurm
 @pytest.mark.parametrize("job", ["tokenize", "images"])
 def test_a_job_outlives_its_cancelled_workers_and_gives_the_local_bytes(slurm, tmp_path, small_tokenizer, client, job):
     command = commands.prepare(job, tmp_path, small_tokenizer, scale=8)
@@ -145,7 +143,6 @@ def test_a_job_outlives_its_cancelled_workers_and_gives_the_local_bytes(slurm, t
     wait_until(lambda: not queue(slurm), 30)
 
 
-@on_slurm
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_cancels_jobs_that_wait_in_the_queue(slurm, tmp_path, small_tokenizer, number):
     flag = cluster_flag(tmp_path, job_extra_directives=["--begin=now+1hour"])
@@ -154,12 +151,11 @@ def test_a_signal_cancels_jobs_that_wait_in_the_queue(slurm, tmp_path, small_tok
     )
     wait_until(lambda: len(queue(slurm)) == 2)
     driver.send_signal(number)
-    assert "Traceback" not in driver.communicate()[1]
-    assert (driver.returncode, queue(slurm)) == (130, [])
+    stderr = driver.communicate()[1]
+    assert (driver.returncode, queue(slurm), "Traceback" in stderr) == (130, [], False), stderr
     assert not list(Path(slurm["HOME"]).rglob(".dask-jobqueue.*"))
 
 
-@on_slurm
 def test_workers_end_by_themselves_after_sigkill(slurm, tmp_path, small_tokenizer):
     command = commands.prepare("tokenize", tmp_path, small_tokenizer, scale=8)
     driver = start_etl(
@@ -171,7 +167,6 @@ def test_workers_end_by_themselves_after_sigkill(slurm, tmp_path, small_tokenize
     assert wait_until(lambda: not queue(slurm))
 
 
-@on_slurm
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -183,11 +178,10 @@ def test_workers_end_by_themselves_after_sigkill(slurm, tmp_path, small_tokenize
 def test_jobs_that_cannot_start_show_why(slurm, tmp_path, small_tokenizer, changes, message):
     command = commands.prepare("tokenize", tmp_path, small_tokenizer)
     result = run_etl(*command, "-o", tmp_path / "out", *cluster_flag(tmp_path, **changes), env=slurm, status=1)
-    assert message in result.stderr and "Traceback" not in result.stderr
+    assert message in result.stderr and "Traceback" not in result.stderr, result.stderr
     wait_until(lambda: not queue(slurm), 30)
 
 
-@on_slurm
 def test_an_adaptive_cluster_gets_its_settings_and_admits_no_stranger(slurm, tmp_path, monkeypatch, minio, bucket):
     for name, value in {**slurm, **minio.env}.items():
         monkeypatch.setenv(name, value)

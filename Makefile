@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint faults bench servers
+
+demo: $(VENV)/.installed
+	$(BIN)/etl demo etl-demo
+
+test: $(VENV)/.dev servers
+	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+faults: $(VENV)/.dev
+	ETL_FAULTS=all $(BIN)/pytest -n 2 tests/faults
+
+bench: $(VENV)/.dev servers
+	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/python -m benchmarks $(ARGS)
+
+servers:
+	@scripts/servers.sh .tools
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -c constraints.txt -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.installed
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
+	touch $@
