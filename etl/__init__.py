@@ -13,6 +13,7 @@ from etl.base.errors import EtlError, IncompleteError, InputError, OutputError, 
 from etl.base.version import __version__
 
 if TYPE_CHECKING:
+    from etl.images.stages import convert_images, fetch_images
     from etl.jobs.reshard import reshard
     from etl.report.page import write_report
     from etl.run.cluster import cluster
@@ -35,9 +36,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "Summary": "run.summary",
     "cluster": "run.cluster",
+    "convert_images": "images.stages",
     "count_tokens": "text.tokenize",
     "deduplicate": "text.dedup",
     "filter_quality": "text.quality",
+    "fetch_images": "images.stages",
     "filter_text": "text.filters",
     "pack": "text.pack",
     "read": "sources.read",
@@ -63,8 +66,10 @@ __all__ = [
     "UsageError",
     "__version__",
     "cluster",
+    "convert_images",
     "count_tokens",
     "deduplicate",
+    "fetch_images",
     "filter_quality",
     "filter_text",
     "pack",

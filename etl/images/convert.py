@@ -11,7 +11,6 @@ import io
 import re
 import struct
 import threading
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import cykooz_resizer as resizer
@@ -20,8 +19,8 @@ import numpy.typing as npt
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
-from etl.base.errors import UsageError
 from etl.images import colour
+from etl.images.options import PILLOW_MAX_PIXELS, Conversion
 from etl.images.reasons import RowError
 
 Pixels = npt.NDArray[np.uint8]  # height x width x (1 or 3)
@@ -37,7 +36,6 @@ _OTHER_FORMATS = {
     "PDF": re.compile(rb"%PDF"),
 }
 _LOST_PIXELS = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
-_PILLOW_MAX_PIXELS = 178_956_970
 _JPEG_MAX_SIDE = 65_500
 _ORIENTATION = 0x0112
 # For each EXIF orientation: whether to swap the axes, then the step along rows and along columns.
@@ -50,40 +48,6 @@ _TURNS = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """What a stored image looks like, and which images are turned down.
-
-    `resize` is the most that the shorter side may be, and `crop` keeps the central square. `min_size` (the shorter
-    side), `max_aspect` (longer over shorter) and `max_pixels` judge the original.
-
-    >>> Conversion(resize=256).stored_size(1024, 512)
-    (512, 256)
-    """
-
-    resize: int | None = None
-    crop: bool = False
-    quality: int = 95
-    min_size: int = 1
-    max_aspect: float | None = None
-    max_pixels: int = 50_000_000
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.quality <= 100:
-            raise UsageError(f"--quality must be from 1 to 100, not {self.quality}.")
-        if not 1 <= self.max_pixels <= _PILLOW_MAX_PIXELS:
-            raise UsageError(f"--max-pixels must be from 1 to {_PILLOW_MAX_PIXELS}, not {self.max_pixels}.")
-        for name, value in (("resize", self.resize), ("min-size", self.min_size), ("max-aspect", self.max_aspect)):
-            if value is not None and not value >= 1:
-                raise UsageError(f"--{name} must be at least 1, not {value}.")
-
-    def stored_size(self, width: int, height: int) -> tuple[int, int]:
-        """The size to which an image is brought. It is never larger than the original."""
-        shorter = min(width, height)
-        side = min(shorter, self.resize or shorter)
-        return (side, side) if self.crop else (round(width * side / shorter), round(height * side / shorter))
 
 
 class Jpeg(NamedTuple):
@@ -104,7 +68,7 @@ def convert(data: bytes, options: Conversion) -> Jpeg:
     except (RowError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
-        raise RowError("too_many_pixels", f"the header claims more than {_PILLOW_MAX_PIXELS:,} pixels") from error
+        raise RowError("too_many_pixels", f"the header claims more than {PILLOW_MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise _unidentified(data) from error
     except Exception as error:  # Decoders raise nearly every kind of exception on damaged input.

@@ -12,7 +12,7 @@ import os
 import threading
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import IO, NamedTuple
 
 import mmh3
@@ -47,11 +47,12 @@ def _hash(stem: str) -> int:
     return mmh3.mmh3_x64_128_utupledigest(stem.encode(errors="surrogateescape"))[0]
 
 
-def write_index(listing: Iterable[tuple[str, int]], file: IO[bytes]) -> int:
-    """Index (name, size) pairs into `file`, leaving out captions and metadata. Returns how many it holds."""
+def write_index(listing: Iterable[tuple[str, int]], write: Callable[[bytes], object]) -> int:
+    """Index (name, size) pairs through `write`, leaving out captions and metadata. Returns how many it holds."""
     shapes: dict[tuple[str, str], int] = {}
     buckets = [array("Q") for _ in range(2**_BUCKET_BITS)]
     examples: list[Found] = []
+    objects = 0
     for name, size in listing:
         folder, slash, base = name.rpartition("/")
         stem, dot, extension = base.rpartition(".")
@@ -63,7 +64,8 @@ def write_index(listing: Iterable[tuple[str, int]], file: IO[bytes]) -> int:
             raise InputError(f"The images lie in more than {_MAX_SHAPES:,} folders. Give --images a narrower prefix.")
         code = _hash(stem)
         buckets[code >> (64 - _BUCKET_BITS)].extend((code, shape << 32 | min(size, 0xFFFFFFFF)))
-        if len(examples) < 3:
+        objects += 1
+        if objects.bit_count() == 1:  # a few, from all over the listing
             examples.append(Found(name, size))
     trailer = _Trailer(0, list(shapes), [], examples)
     while buckets:
@@ -71,8 +73,8 @@ def write_index(listing: Iterable[tuple[str, int]], file: IO[bytes]) -> int:
         entries = entries[np.argsort(entries["hash"], kind="stable")]
         trailer.fences += entries["hash"][-trailer.objects % _BLOCK :: _BLOCK].tolist()
         trailer.objects += len(entries)
-        file.write(entries.tobytes())
-    file.write(msgspec.json.encode(trailer) + trailer.objects.to_bytes(8, "little"))
+        write(entries.tobytes())
+    write(msgspec.json.encode(trailer) + trailer.objects.to_bytes(8, "little"))
     return trailer.objects
 
 

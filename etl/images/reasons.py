@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _RETRYABLE = re.compile(r"timeout|connection_failed|dns_failed|storage_error|http_(408|425|429|5(?!01|05)\d\d)")
 _MISSING = re.compile(r"not_found|ambiguous|bad_url|private_address|tls_failed|too_many_redirects|http_\d+")
+_UNUSABLE = re.compile(r"opted_out|too_large|too_many_pixels|too_small|aspect_ratio|undecodable|unsupported_format")
 
 
 class Failure(NamedTuple):
@@ -32,3 +33,8 @@ def is_retryable(reason: str) -> bool:
 def is_missing(reason: str) -> bool:
     """Whether the image could not be had at all, as opposed to being had and turned down."""
     return is_retryable(reason) or _MISSING.fullmatch(reason) is not None
+
+
+def is_known(reason: str) -> bool:
+    """Whether fetching or converting can give this reason."""
+    return is_missing(reason) or _UNUSABLE.fullmatch(reason) is not None

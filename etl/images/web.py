@@ -15,11 +15,12 @@ from weakref import WeakValueDictionary
 import aiohttp
 from yarl import URL
 
-from etl.base.errors import StorageError, UsageError
+from etl.base.errors import StorageError
 from etl.images import addresses, headers
+from etl.images.options import Fetching
 from etl.images.reasons import RowError, is_retryable
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("etl")
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _OUR_OWN_FAULTS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS})
@@ -27,33 +28,6 @@ _CONNECT_SECONDS = 10
 _FIRST_BACKOFF = 0.5
 _WITNESSES = 3  # Hosts that are asked again before an outage is declared.
 _SILENT_ROWS = 10  # Failures that make an outage when no host has ever answered.
-
-
-@dataclass(frozen=True)
-class Fetching:
-    """Limits on getting images. `concurrency` is for each worker, and `connections_per_host` for the whole cluster.
-
-    `timeout` is the seconds that one URL may take, over all its redirects, retries and waits.
-
-    >>> Fetching(timeout=10, retries=0).max_redirects
-    5
-    """
-
-    concurrency: int = 64
-    connections_per_host: int = 16
-    timeout: float = 30.0
-    retries: int = 2
-    max_redirects: int = 5
-    max_bytes: int = 32 * 2**20
-    allow_private_hosts: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("concurrency", "connections_per_host", "timeout", "max_bytes"):
-            if not getattr(self, name) > 0:
-                raise UsageError(f"--{name.replace('_', '-')} must be more than 0, not {getattr(self, name)}.")
-        for name in ("retries", "max_redirects"):
-            if getattr(self, name) < 0:
-                raise UsageError(f"--{name.replace('_', '-')} cannot be negative.")
 
 
 class _TryAgain(RowError):
@@ -72,10 +46,13 @@ class _Budget:
 
 
 class Downloader:
-    """The connections of one worker process. Make it, use it and close it on one event loop."""
+    """The connections of one worker process. Make it, use it and close it on one event loop.
 
-    def __init__(self, options: Fetching) -> None:
-        self.options = options
+    No request starts while `room` is clear.
+    """
+
+    def __init__(self, options: Fetching, room: asyncio.Event) -> None:
+        self.options, self._room = options, room
         self.per_host = options.connections_per_host
         self._proxies = urllib.request.getproxies_environment()
         self._direct = self._session(guarded=not options.allow_private_hosts)
@@ -109,7 +86,7 @@ class Downloader:
                 wait = max(error.wait, _FIRST_BACKOFF * 2**attempt * random.uniform(0.5, 1))
                 if attempt == self.options.retries or wait >= budget.seconds:
                     raise
-                log.debug("%r: %s; trying again in %.1f s", url, error.failure.reason, wait)
+                log.info("Retrying a download in %.1f s: %s, %s", wait, *error.failure)
             await asyncio.sleep(wait)
             budget.seconds -= wait
             attempt += 1
@@ -132,6 +109,7 @@ class Downloader:
         for _ in range(self.options.max_redirects + 1):
             host = url.raw_host or ""
             async with self._gates.setdefault(host, asyncio.Semaphore(self.per_host)):
+                await self._room.wait()
                 started = time.monotonic()
                 try:
                     async with asyncio.timeout(budget.seconds):

@@ -18,13 +18,14 @@ from etl.base.storage import Location, concurrently
 from etl.run.stage import Reader, Source, Splits
 from etl.sources import columns as typing
 from etl.sources import hub, lines
+from etl.sources.delimited import Delimited
 from etl.sources.format import Format, Survey
 from etl.sources.jsonl import JsonLines
 from etl.sources.parquet import Parquet
 from etl.sources.plain import PlainText
 
-FORMATS: tuple[Format, ...] = (Parquet(), JsonLines(), PlainText())
-KINDS = "Parquet, JSON Lines or .txt"
+FORMATS: tuple[Format, ...] = (Parquet(), JsonLines(), Delimited(), PlainText())
+KINDS = "Parquet, JSON Lines, CSV, TSV or .txt"
 SPLIT_SIZE = 16 * MIB
 # What a row costs in memory beyond its data, so that short rows also bound a partition.
 _ROW_BYTES = 512
@@ -185,7 +186,7 @@ def _format(file: InputFile) -> Format:
         return format
     raise InputError(
         f"Cannot tell the format of {file.name} from its name. It must end in .parquet, or in .jsonl, .ndjson, "
-        ".json or .txt with .gz, .zst or nothing after that."
+        ".json, .csv, .tsv or .txt with .gz, .zst or nothing after that."
     )
 
 

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from etl.base.errors import UsageError
-from etl.images.convert import Conversion, convert
+from etl.images.convert import convert
+from etl.images.options import Conversion
 from etl.images.reasons import RowError
 
 

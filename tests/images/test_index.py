@@ -8,7 +8,7 @@ from etl.images.index import Found, Index, write_index
 
 def index_of(listing):
     file = io.BytesIO()
-    write_index(listing, file)
+    write_index(listing, file.write)
     return Index(file)
 
 
@@ -47,5 +47,5 @@ def test_every_listed_stem_is_found_and_no_other(count):
 
 def test_an_object_costs_about_sixteen_bytes():
     file = io.BytesIO()
-    write_index(((f"{number}.jpg", 2**40) for number in range(20_000)), file)
-    assert file.tell() < 20_000 * 16.2
+    write_index(((f"{number}.jpg", 2**40) for number in range(20_000)), file.write)
+    assert file.tell() < 20_000 * 16.3

@@ -9,8 +9,9 @@ import pytest
 
 from etl.base.errors import StorageError
 from etl.images import addresses, web
+from etl.images.options import Fetching
 from etl.images.reasons import RowError, is_retryable
-from etl.images.web import Downloader, Fetching
+from etl.images.web import Downloader
 from tests.images.site import Site
 
 
@@ -25,7 +26,11 @@ def site(monkeypatch):
 
 def using(work, **options):
     async def main():
-        async with contextlib.aclosing(Downloader(Fetching(**{"allow_private_hosts": True, **options}))) as downloader:
+        room = asyncio.Event()
+        room.set()
+        async with contextlib.aclosing(
+            Downloader(Fetching(**{"allow_private_hosts": True, **options}), room)
+        ) as downloader:
             return await work(downloader)
 
     return asyncio.run(main())

@@ -1,0 +1,153 @@
+"""`etl images` beside img2dataset and a boto3 loop, then large shards in little memory, and a huge index.
+
+ETL_BENCH_IMAGES sets the rows (20,000), and ETL_BENCH_CASES picks among web, latency, bucket, memory and index.
+Both sides write plain tar, and share the cores with the server.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from contextlib import contextmanager
+
+import psutil
+
+from benchmarks import photos
+from benchmarks.harness import ETL, ROOT, measure, peer, remove, report, scratch
+
+ROWS = int(os.environ.get("ETL_BENCH_IMAGES", "20000"))
+CASES = os.environ.get("ETL_BENCH_CASES", "web,latency,bucket,memory,index").split(",")
+CORES = len(psutil.Process().cpu_affinity()) if sys.platform == "linux" else os.cpu_count()
+FOUND = ROWS - ROWS // 25
+_INDEX = """
+import mmh3, sys, time
+from etl.images.index import Index, write_index
+count, began = int(sys.argv[2]), time.perf_counter()
+stem = lambda n: str(mmh3.hash64(str(n))[0])
+with open(sys.argv[1], "wb") as file:
+    write_index(((stem(n) + ".jpg", n) for n in range(count)), file.write)
+built, index, asked = time.perf_counter(), Index(open(sys.argv[1], "rb", 0)), range(0, count, 997)
+assert all(index.find(stem(n))[0].size == n for n in asked)
+print(built - began, (time.perf_counter() - built) / len(asked))
+"""
+
+
+def main():
+    data = photos.data_set(ROWS)
+    for case, latency in (("web", 0), ("latency", 0.03)):
+        if case in CASES:
+            with _server(data / "www", latency):
+                _web(data, latency, resize=True)
+                _web(data, latency, resize=False)
+    for case, run in (("bucket", _bucket), ("memory", _memory), ("index", _index)):
+        if case in CASES:
+            run(data)
+
+
+def _timed(command, out, **options):
+    """Measure a command, and check that its shards hold every image there is."""
+    result = measure(command, out=out, **options)
+    images = 0
+    for path in out.glob("*.tar"):
+        with tarfile.open(path) as tar:
+            images += sum(name.endswith(".jpg") for name in tar.getnames())
+    if images != FOUND:
+        raise SystemExit(f"{command} wrote {images} images, not {FOUND}.\n{result.stderr[-2000:]}")
+    remove(out)
+    return result
+
+
+def _ours(data, *flags, **options):
+    out = scratch("images")
+    command = [*ETL, "images", data / "meta", "-o", out, "--workers", CORES, "--compression", "none", *flags]
+    return _timed(command, out, **options).seconds
+
+
+def _compare(case, ours, theirs, goal):
+    target = {"target": f"at least {goal} times", "met": theirs / ours >= goal} if goal else {}
+    report(case, etl_seconds=ours, peer_seconds=theirs, times=theirs / ours, images_a_second=FOUND / ours, **target)
+
+
+@contextmanager
+def _server(folder, latency):
+    command = [sys.executable, "-m", "benchmarks.photos", folder, str(latency)]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as server:
+        try:
+            if not server.stdout.readline():
+                raise SystemExit(f"The web server did not start. Is port {photos.PORT} in use?")
+            yield
+        finally:
+            server.terminate()
+
+
+def _web(data, latency, resize):
+    # More threads than it takes to hide the latency only cost img2dataset time. Both get as many connections.
+    threads, out = 16 if latency else 4, scratch("img2dataset")
+    settings = {
+        "url_list": data / "meta",
+        "input_format": "parquet",
+        "url_col": "URL",
+        "caption_col": "TEXT",
+        "save_additional_columns": '["SAMPLE_ID","WIDTH","HEIGHT"]',
+        "output_format": "webdataset",
+        "output_folder": out,
+        "processes_count": CORES,
+        "thread_count": threads,
+        "number_sample_per_shard": -(-ROWS // (2 * CORES)),
+        "image_size": 256,
+        "extract_exif": False,
+        "skip_reencode": True,
+        **({"resize_mode": "keep_ratio", "resize_only_if_bigger": True} if resize else {"resize_mode": "no"}),
+    }
+    program = peer("img2dataset", "img2dataset==1.47.0").with_name("img2dataset")
+    env = {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "OMP_NUM_THREADS": "1", "no_proxy": "127.0.0.1"}
+    theirs = _timed([program, *(f"--{name}={value}" for name, value in settings.items())], out, env=env).seconds
+    flags = ["--allow-private-hosts", "--connections-per-host", threads * CORES, *(["--resize", 256] if resize else [])]
+    case = f"images over HTTP, {'resized to 256' if resize else 'kept'}, {latency * 1000:.0f} ms, against img2dataset"
+    _compare(case, _ours(data, *flags, env=env), theirs, 1.5)
+
+
+def _bucket(data):
+    from tests.support import Minio
+
+    if not (program := os.environ.get("MINIO_BIN") or shutil.which("minio")):
+        raise SystemExit("The bucket case needs MinIO. Set MINIO_BIN.")
+    home, python = scratch("minio"), peer("boto3", "boto3", "pillow", "pyarrow", "mmh3")
+    home.mkdir()
+    server = Minio(program, home)
+    server.start()
+    try:
+        server.fs.mkdir("raw")
+        measure([*ETL, "cp", data / "images", "s3://raw"], env=server.env, repeats=1)
+        ours, out = _ours(data, "--images", "s3://raw/{part}/", env=server.env), scratch("loop")
+        loop = [python, "-P", ROOT / "benchmarks/image_loop.py", next((data / "meta").iterdir()), out, 4 * CORES]
+        for listing, goal in (("each", 2), ("once", None)):
+            theirs = _timed([*loop, listing], out, env=server.env).seconds
+            _compare(f"images from MinIO, against a boto3 loop that lists {listing}", ours, theirs, goal)
+    finally:
+        server.stop()
+        remove(home)
+
+
+def _memory(data):
+    """Shards of over 1 GB at the full size, on workers of 1 GB."""
+    out = scratch("images")
+    flags = ["--images", data / "images", "--samples-per-shard", ROWS * 4 // 5, "--memory-limit", "1GB"]
+    result = measure([*ETL, "images", data / "meta", "-o", out, *flags], out=out)
+    manifest = json.loads((out / ".etl/manifest.json").read_text())
+    largest = max(file["bytes"] for file in manifest["files"])
+    met = manifest["rows"]["kept"] == FOUND and largest >= 1e9 > result.peak
+    figures = {"shard_mb": largest / 1e6, "peak_mb": result.peak / 1e6, "seconds": result.seconds}
+    report("images into large shards", **figures, target="a 1 GB shard under 1 GB", met=met)
+    remove(out)
+
+
+def _index(_):
+    path, keys = scratch("index"), ROWS * 900
+    result = measure([sys.executable, "-c", _INDEX, path, keys])
+    build, lookup = map(float, result.stdout.split())
+    figures = {"build_seconds": build, "lookup_us": lookup * 1e6, "peak_mb": result.peak / 1e6}
+    report(f"index of {keys:,} keys", **figures, file_mb=path.stat().st_size / 1e6)
+    remove(path)

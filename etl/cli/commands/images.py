@@ -1,0 +1,120 @@
+"""`etl images`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from etl.base.secrets import public_url
+from etl.cli import options, running, sides
+from etl.images.options import MAX_MISSING, ROWS_PER_TASK, STORE_CONCURRENCY, WEB_CONCURRENCY, Conversion, Fetching
+
+if TYPE_CHECKING:
+    from etl.run.summary import Summary
+
+_RETRYABLE = "retryable"
+
+
+@click.command("images", context_settings={"show_default": True})
+@click.argument("metadata", nargs=-1, required=True, metavar="METADATA...")
+@options.output
+@click.option("--images", metavar="PREFIX", help="The bucket prefix or folder that holds them. Without it, download.")
+@click.option("--parts", metavar="A:B", help="Only the metadata files numbered from A up to, but not including, B.")
+@click.option("--id-column", metavar="NAME", show_default="SAMPLE_ID", help="The column with the file's stem.")
+@click.option("--url-column", metavar="NAME", show_default="URL", help="The column with the address.")
+@click.option("--caption-column", "--text-column", metavar="NAME", show_default="TEXT", help="The column for KEY.txt.")
+@click.option("--resize", type=options.POSITIVE, metavar="PIXELS", help="Shrink the shorter side to this.")
+@click.option("--crop", is_flag=True, help="Keep the central square.")
+@click.option("--quality", default=Conversion.quality, help="Of the JPEGs that must be encoded.")
+@click.option("--min-size", default=Conversion.min_size, metavar="PIXELS", help="Reject images with a shorter side.")
+@click.option("--max-aspect", type=float, metavar="RATIO", help="Reject images whose sides differ by more.")
+@click.option("--max-pixels", type=options.COUNT, default=Conversion.max_pixels, help="Reject larger images unread.")
+@click.option("--max-bytes", type=options.SIZE, default=Fetching.max_bytes, help="Reject larger files unread.")
+@click.option("--samples-per-shard", type=options.COUNT, default=10_000, help="In every shard but a part's last.")
+@click.option("--compression", type=click.Choice(["zstd", "none"]), default="zstd")
+@click.option("--staging", metavar="DIR", help="Where fetched images wait for their shard. Every worker must see it.")
+@click.option("--one-pass", is_flag=True, help="Stage nothing, and accept uneven shards.")
+@click.option("--rows-per-task", default=ROWS_PER_TASK, help="Images that a task holds in memory.")
+@click.option("--max-missing", type=click.FloatRange(0, 1), default=MAX_MISSING, help="Stop past this share of rows.")
+@click.option(
+    "--retry-failed",
+    is_flag=False,
+    flag_value=_RETRYABLE,
+    metavar="[REASON,...]",
+    help="Try the retryable rejects again, or those with these reasons, and append shards.",
+)
+@click.option(
+    "--concurrency",
+    type=int,
+    show_default=f"{WEB_CONCURRENCY}; {STORE_CONCURRENCY} with --images",
+    help="Requests at once in each worker.",
+)
+@click.option("--connections-per-host", default=Fetching.connections_per_host, help="Shared among the workers.")
+@click.option("--timeout", default=Fetching.timeout, metavar="SECONDS", help="For a URL, with redirects and retries.")
+@click.option("--retries", default=Fetching.retries, help="Further attempts at a URL whose fault may pass.")
+@click.option("--max-redirects", default=Fetching.max_redirects)
+@click.option("--allow-private-hosts", is_flag=True, help="Download from private, loopback and link-local addresses.")
+@sides.flags
+@running.job
+def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Iterator[Summary]:
+    """Turn LAION-style metadata and its images into WebDataset shards.
+
+    METADATA is a file, folder or glob of Parquet, JSON Lines, CSV or TSV. {part} stands for the number in a
+    metadata file's name; in OUT it makes each part a job of its own.
+
+    \b
+    etl images s3://raw/meta/ --images 's3://raw/laion/{part}/' -o 's3://clean/laion/{part}/' --parts 0:8
+    etl images urls.parquet -o shards --resize 256
+    """
+    from etl.run.request import warm_up
+
+    fetching = Fetching(**options.take(flags, *(item.name for item in fields(Fetching))))
+    conversion = Conversion(**options.take(flags, *(item.name for item in fields(Conversion))))
+    source, target = (sides.take(flags, side, controls["storage_options"]) for side in ("source", "target"))
+    if not controls["dry_run"]:
+        warm_up(["etl.jobs.images"])
+
+    from etl.base.inputs import as_locations
+    from etl.base.storage import Location
+    from etl.images.parts import Selection
+    from etl.jobs.images import ImageJob
+    from etl.run.controls import Controls
+    from etl.sinks.shard_file import ShardFormat
+
+    images, staging, parts, retry = options.take(flags, "images", "staging", "parts", "retry_failed").values()
+    job = ImageJob(
+        out=Location.of(out, target),
+        images=None if images is None else Location.of(images, source),
+        naming=options.take(flags, "id_column", "url_column", "caption_column"),
+        fetching=fetching,
+        conversion=conversion,
+        shards=ShardFormat(**options.take(flags, "samples_per_shard", "compression")),
+        selection=None if parts is None else Selection(parts),
+        staging=None if staging is None else Location.of(staging, target),
+        retry=None if retry is None else () if retry == _RETRYABLE else [name.strip() for name in retry.split(",")],
+        **flags,
+    )
+    for part, summary in job.run(as_locations(metadata, source), Controls(**controls)):
+        yield replace(summary, notes=[*summary.notes, _ready_command(part)]) if controls["dry_run"] else summary
+
+
+def _ready_command(part: str | None) -> str:
+    """This command as it was given, for real, and for one part."""
+    context = click.get_current_context()
+    words = ["etl", "images"]
+    for parameter in context.command.params:
+        name = parameter.name or ""
+        left_out = name in ("dry_run", "as_json") or (name == "parts" and part is not None)
+        if left_out or context.get_parameter_source(name) != ParameterSource.COMMANDLINE:
+            continue
+        value = context.params[name]
+        if isinstance(parameter, click.Argument):
+            words += value
+        else:
+            words += [parameter.opts[0]] if value is True else [parameter.opts[0], str(value)]
+    return shlex.join([*map(public_url, words), *([] if part is None else ["--parts", str(int(part))])])

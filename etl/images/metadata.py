@@ -1,0 +1,132 @@
+"""What a row of metadata says about its image, and how it is written back as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import mmh3
+import msgspec
+import pyarrow as pa
+
+from etl.base import rows
+from etl.base.errors import InputError
+
+METADATA = "metadata"
+"""The field of a ledger line that holds the row."""
+STORED = pa.schema([("width", pa.int64()), ("height", pa.int64()), ("sha256", pa.string())])
+
+to_json = msgspec.json.Encoder(enc_hook=str).encode  # It writes NaN and the infinities as null.
+
+
+class Row(NamedTuple):
+    fields: dict[str, Any]
+    id: str
+    url: str
+    caption: str
+
+    @property
+    def hash(self) -> int:
+        return mmh3.hash64((self.url + self.caption).encode())[0]
+
+    def about(self) -> bytes:
+        """What its line in the ledger adds."""
+        return to_json({"hash": self.hash, METADATA: self.fields})
+
+    def json(self, width: int, height: int, sha256: str) -> bytes:
+        fields = self.fields
+        if not fields.keys().isdisjoint(STORED.names):
+            fields = {_aside(name, fields): value for name, value in fields.items()}
+        return to_json({**fields, "width": width, "height": height, "sha256": sha256})
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where the id, the URL and the caption are. Each may go by several names, in files that differ in letter case."""
+
+    id: tuple[str, ...]
+    url: tuple[str, ...]
+    caption: tuple[str, ...]
+    nested: bool = False
+    """True for a ledger, in which they lie inside `metadata`."""
+
+    @classmethod
+    def find(
+        cls,
+        present: Sequence[str],
+        where: str,
+        *,
+        id_column: str | None = None,
+        url_column: str | None = None,
+        caption_column: str | None = None,
+        nested: bool = False,
+    ) -> Columns:
+        def named(given: str | None, option: str, *usual: str) -> tuple[str, ...]:
+            if given and given in present:
+                return (given,)
+            for wanted in [given] if given else usual:
+                if found := tuple(name for name in present if name.strip().lower() == wanted.lower()):
+                    return found
+            if given:
+                raise no_column(where, given, present, f"Check {option}.")
+            return ()
+
+        return cls(
+            named(id_column, "--id-column", "sample_id"),
+            named(url_column, "--url-column", "url"),
+            named(caption_column, "--caption-column", "text", "caption"),
+            nested,
+        )
+
+    def rows_of(self, table: pa.Table) -> list[Row]:
+        data = rows.data_of(table)
+        if self.nested:
+            records = [fields if isinstance(fields, dict) else {} for fields in _values(data[METADATA])]
+        else:
+            names, columns = data.column_names, map(_values, data.columns)
+            records = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+        return [
+            Row(fields, _text(fields, self.id), _text(fields, self.url), _text(fields, self.caption))
+            for fields in records or [{} for _ in range(table.num_rows)]
+        ]
+
+
+def is_ledger(names: Sequence[str]) -> bool:
+    return {"source", "position", "reason", METADATA} <= set(names)
+
+
+def json_type(schema: pa.Schema) -> pa.DataType:
+    """The type of KEY.json, for metadata with this schema."""
+    return pa.struct([*(field.with_name(_aside(field.name, schema.names)) for field in schema), *STORED])
+
+
+def no_column(where: str, name: str, present: Sequence[str], advice: str) -> InputError:
+    shown = ", ".join(name[:60] for name in present[:30]) or "none"
+    return InputError(f"{where} has no column {name!r} (it has: {shown}). {advice}")
+
+
+def _aside(name: str, taken: Any) -> str:
+    """Move a column out of the way of the stored image's own field."""
+    if name in STORED.names:
+        while name in taken:
+            name = f"original_{name}"
+    return name
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    values: list[Any] = column.to_pylist()
+    if isinstance(column.type, pa.JsonType):
+        return [None if value is None else msgspec.json.decode(value) for value in values]
+    return values
+
+
+def _text(fields: dict[str, Any], names: Sequence[str]) -> str:
+    value = next((fields[name] for name in names if fields.get(name) is not None), "")
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    # pandas turns a column of whole numbers into floats as soon as one is missing.
+    if isinstance(value, float | Decimal) and not (Decimal(value).is_finite() and value != int(value)):
+        return str(int(value)) if Decimal(value).is_finite() else ""
+    return str(value)

@@ -1,0 +1,180 @@
+"""The requests of one worker process, on one event loop that outlives its tasks.
+
+Connections and limits are thus shared by all partitions, and an image is converted while the next ones arrive.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent import futures
+from functools import partial
+from typing import Any, TypeVar
+
+import distributed
+from distributed.utils import sync
+
+from etl.base.errors import StorageError
+from etl.base.sizes import MIB
+from etl.images.metadata import Row
+from etl.images.options import STORE_CONCURRENCY, WEB_CONCURRENCY, Fetching
+from etl.images.reasons import Failure, RowError, is_retryable
+from etl.images.store import Listed, Store
+from etl.images.web import Downloader
+
+T = TypeVar("T")
+
+_BACKLOG = 64 * MIB  # No request starts while more than this waits to be converted.
+_BLOCKING_CALLS = 64  # Name look-ups and reads through fsspec each hold a thread.
+_OPEN_STORES = 4
+_GLANCE = 0.25
+
+_lock = threading.Lock()
+_instance: Traffic | None = None
+_thread = threading.local()
+
+
+def traffic() -> Traffic:
+    global _instance
+    with _lock:
+        _instance = _instance or Traffic()
+        return _instance
+
+
+class Traffic:
+    def __init__(self) -> None:
+        worker = _worker()
+        self._scratch = worker.local_directory if worker else None
+        self._cpu = futures.ThreadPoolExecutor(worker.state.nthreads if worker else os.cpu_count(), "etl-convert")
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(futures.ThreadPoolExecutor(_BLOCKING_CALLS, "etl-blocking"))
+        self._downloaders: dict[Fetching, Downloader] = {}
+        self._slots: dict[int, asyncio.Semaphore] = {}
+        self._stores: dict[tuple[str, str], Store] = {}
+        self._backlog, self._room = 0, asyncio.Event()
+        self._room.set()
+        threading.Thread(target=self._loop.run_forever, name="etl-traffic", daemon=True).start()
+        atexit.register(lambda: asyncio.run_coroutine_threadsafe(self._close(), self._loop).result())
+
+    def download(
+        self, rows: Sequence[Row], then: Callable[[bytes], T], options: Fetching, notice_outage: bool
+    ) -> list[T | Failure]:
+        """`then` of the body at each row's URL."""
+        worker = _worker()
+        workers = len(sync(worker.loop, worker.scheduler.ncores)) if worker else 1
+        per_host = max(1, options.connections_per_host // max(1, workers))
+        return self._wait(self._download(rows, then, options, per_host, notice_outage), yields=worker is not None)
+
+    def read(
+        self, rows: Sequence[tuple[Row, Listed]], then: Callable[[bytes], T], options: Fetching
+    ) -> list[T | Failure]:
+        """`then` of each row's file under its prefix."""
+
+        async def get(store: Store, row: Row) -> bytes:
+            await self._room.wait()
+            return await store.get(row, options.max_bytes)
+
+        gets = [partial(get, self._store(listed), row) for row, listed in rows]
+        return self._wait(self._each(gets, then, options.concurrency or STORE_CONCURRENCY), yields=False)
+
+    def _store(self, listed: Listed) -> Store:
+        key = (listed.prefix.url, listed.version)
+        with _lock:
+            self._stores[key] = store = self._stores.pop(key, None) or Store(listed, self._scratch)
+            if len(self._stores) > _OPEN_STORES:
+                del self._stores[next(iter(self._stores))]
+            return store
+
+    def _wait(self, work: Coroutine[Any, Any, T], yields: bool) -> T:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        while not futures.wait([future], _GLANCE).done:
+            # On the web most partitions end by waiting for a few slow hosts. The worker can start another meanwhile.
+            idle = not self._backlog and not any(slots.locked() for slots in list(self._slots.values()))
+            if yields and idle and not getattr(_thread, "seceded", False):
+                _thread.seceded = True
+                distributed.secede()
+        return future.result()
+
+    async def _download(
+        self, rows: Sequence[Row], then: Callable[[bytes], T], options: Fetching, per_host: int, notice_outage: bool
+    ) -> list[T | Failure]:
+        if options not in self._downloaders:
+            self._downloaders[options] = Downloader(options, self._room)
+        web = self._downloaders[options]
+        web.per_host = per_host
+        faults: list[Failure] = []
+        heard = time.monotonic()
+
+        async def judge() -> None:
+            if notice_outage and faults and await web.is_cut_off(len(faults)):
+                raise StorageError(
+                    f"No host answers any more ({faults[-1].reason}: {faults[-1].detail}), so no row is blamed. "
+                    "Check the network. If these links really are all dead, pass --max-missing 1."
+                )
+
+        async def get(row: Row) -> bytes:
+            nonlocal heard
+            try:
+                data = await web.get(row.url)
+            except RowError as error:
+                if is_retryable(error.failure.reason):
+                    faults.append(error.failure)
+                    if time.monotonic() - heard > options.timeout:
+                        heard = time.monotonic()
+                        await judge()
+                raise
+            heard = time.monotonic()
+            return data
+
+        results = await self._each([partial(get, row) for row in rows], then, options.concurrency or WEB_CONCURRENCY)
+        await judge()
+        return results
+
+    async def _each(
+        self, gets: Sequence[Callable[[], Awaitable[bytes]]], then: Callable[[bytes], T], concurrency: int
+    ) -> list[T | Failure]:
+        slots = self._slots.setdefault(concurrency, asyncio.Semaphore(concurrency))
+        results: dict[int, T | Failure] = {}
+        waiting = enumerate(gets)
+
+        async def work() -> None:
+            for index, get in waiting:
+                async with slots:
+                    try:
+                        results[index] = await self._convert(await get(), then)
+                    except RowError as error:
+                        results[index] = error.failure
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(concurrency, len(gets))):
+                    group.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return [results[index] for index in range(len(gets))]
+
+    async def _convert(self, data: bytes, then: Callable[[bytes], T]) -> T:
+        self._backlog += len(data)
+        if self._backlog > _BACKLOG:
+            self._room.clear()
+        try:
+            return await self._loop.run_in_executor(self._cpu, then, data)
+        finally:
+            self._backlog -= len(data)
+            if self._backlog <= _BACKLOG:
+                self._room.set()
+
+    async def _close(self) -> None:
+        for web in self._downloaders.values():
+            await web.aclose()
+
+
+def _worker() -> Any:
+    try:
+        return distributed.get_worker()
+    except ValueError:
+        return None
