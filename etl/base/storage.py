@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,15 +14,13 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 from etl.base.errors import InputError, UsageError
 from etl.base.retry import explained, retried
 from etl.base.secrets import public_url
-from etl.base.sizes import MIB
+from etl.base.uploads import LocalUpload, RemoteUpload
 
 T = TypeVar("T")
 R = TypeVar("R")
 Where: TypeAlias = "str | os.PathLike[str] | Location"
 Write: TypeAlias = "Callable[[bytes | bytearray | memoryview], object]"
 
-# S3 allows 10,000 parts, so one streamed object can reach 312 GiB.
-UPLOAD_PART = 32 * MIB
 _REQUESTS_AT_ONCE = 32
 _VERSION_FIELDS = ("ETag", "etag", "blob_id", "generation", "md5Hash", "mtime", "LastModified", "last_modified")
 _S3_DEFAULTS = {
@@ -170,9 +167,9 @@ class Location:
         doing = f"write {self}"
         with explained(doing, self.options):
             upload = (
-                _LocalUpload(self, scratch or self.parent)
+                LocalUpload(self, scratch or self.parent)
                 if self.is_local
-                else _RemoteUpload(self, scratch or self.parent)
+                else RemoteUpload(self, scratch or self.parent)
             )
 
         def write(data: bytes | bytearray | memoryview) -> None:
@@ -221,16 +218,6 @@ def concurrently(action: Callable[[T], R], items: Iterable[T], *, local: bool = 
         return [action(item) for item in items]
     with ThreadPoolExecutor(8 if local else _REQUESTS_AT_ONCE) as pool:
         return [result for batch in pool.map(lambda some: [action(one) for one in some], batches) for result in batch]
-
-
-def sync_folder(path: Path) -> None:
-    """Make a rename in `path` survive a power cut. Windows cannot open a folder, and does not need to."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _entry(info: Mapping[str, Any]) -> Entry:
@@ -287,93 +274,3 @@ class _Ranges(io.RawIOBase):
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
-
-
-class _LocalUpload:
-    def __init__(self, target: Location, scratch: Location) -> None:
-        self.target = Path(target.url)
-        self.temporary = Path(scratch.url, f".{uuid.uuid4().hex}.tmp")
-        self.temporary.parent.mkdir(parents=True, exist_ok=True)
-        self.file = self.temporary.open("wb")
-        self.unsent = 0
-
-    def write(self, data: bytes | bytearray | memoryview) -> None:
-        self.unsent += self.file.write(data)
-        if self.unsent >= UPLOAD_PART and hasattr(os, "posix_fadvise"):
-            # This starts the write to disk, so that the closing fsync of a large file is not one long stall.
-            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            self.unsent = 0
-
-    def commit(self) -> None:
-        self.file.flush()
-        os.fsync(self.file.fileno())
-        self.file.close()
-        self.target.parent.mkdir(parents=True, exist_ok=True)
-        self.temporary.replace(self.target)
-        sync_folder(self.target.parent)
-
-    def discard(self) -> None:
-        self.temporary.unlink(missing_ok=True)
-        with suppress(OSError):  # a full disk refuses the last buffer too, and the first error is on its way up
-            self.file.close()
-
-
-class _RemoteUpload:
-    """One request for a small file. A large one goes to S3 in parts, and to other stores under a temporary name."""
-
-    def __init__(self, target: Location, scratch: Location) -> None:
-        self.target, self.buffer = target, bytearray()
-        self.temporary = scratch / f".{uuid.uuid4().hex}.tmp"
-        self.parts: list[dict[str, Any]] = []
-        self.upload: dict[str, str] = {}
-        self.file: Any = None
-
-    def write(self, data: bytes | bytearray | memoryview) -> None:
-        self.buffer += data
-        while len(self.buffer) >= UPLOAD_PART:
-            self._send()
-
-    def commit(self) -> None:
-        if not self.upload and self.file is None:
-            self.target.write(memoryview(self.buffer))
-            return
-        if self.buffer:
-            self._send()
-        if self.file is None:
-            self._s3("complete_multipart_upload", MultipartUpload={"Parts": self.parts})
-        else:
-            self.file.close()
-            fs, path = self.target.resolve()
-            fs.mv(self.temporary.resolve()[1], path)
-
-    def discard(self) -> None:
-        # The error that led here is on its way up, and `abort_uploads` clears what this cannot.
-        with suppress(Exception):
-            if self.file is not None:
-                self.file.close()
-                self.temporary.delete()
-            elif self.upload:
-                self.target.resolve()[0].call_s3("abort_multipart_upload", **self.upload)
-
-    def _send(self) -> None:
-        part = bytes(memoryview(self.buffer)[:UPLOAD_PART])
-        del self.buffer[:UPLOAD_PART]
-        fs, path = self.target.resolve()
-        if not self.target.is_s3:
-            if self.file is None:
-                for place in (self.target, self.temporary):
-                    fs.makedirs(place.parent.resolve()[1], exist_ok=True)
-                self.file = fs.open(self.temporary.resolve()[1], "wb")
-            self.file.write(part)
-            return
-        if not self.upload:
-            bucket, _, key = path.partition("/")
-            started = self._s3("create_multipart_upload", Bucket=bucket, Key=key)
-            self.upload = {"Bucket": bucket, "Key": key, "UploadId": started["UploadId"]}
-        number = len(self.parts) + 1
-        self.parts.append({"PartNumber": number, "ETag": self._s3("upload_part", PartNumber=number, Body=part)["ETag"]})
-
-    def _s3(self, method: str, **arguments: Any) -> Any:
-        return self.target.request(
-            "write", lambda fs, _: fs.call_s3(method, fs.s3_additional_kwargs, **self.upload, **arguments)
-        )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from etl.base.retry import explained
-from etl.base.storage import sync_folder
+from etl.base.uploads import sync_folder
 from etl.run.protocol import Run
 from etl.run.records import DataFile
 

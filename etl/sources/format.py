@@ -20,7 +20,7 @@ class Survey:
     """The size of its data once decoded."""
     rows: float
     is_certain: bool = False
-    """Whether the file has no columns but these."""
+    """Whether a text column that is not among these can be called missing."""
     blocks: int | None = None
     """The number of places at which reading can begin, where there are only some."""
 

@@ -18,6 +18,8 @@ from etl.sources import lines
 from etl.sources.format import Format, Survey
 
 _decode = msgspec.json.Decoder(dict).decode
+# A file whose first rows all lack the text column is taken to have none.
+_TELLING_ROWS = 10
 _OPENING_LINES = (b"[", b"{", b"[{")
 
 
@@ -43,9 +45,8 @@ class JsonLines(Format):
             (name, pa.string() if name == text_column else typing.infer([record.get(name) for record in records]))
             for name in names
         )
-        return Survey(
-            schema, size, size / lines.shortest_mean_line(file, first), len(first.data) >= size > 0 and bool(names)
-        )
+        is_telling = bool(names) and (len(first.data) >= size or len(found) - len(problems) >= _TELLING_ROWS)
+        return Survey(schema, size, size / lines.shortest_mean_line(file, first), is_telling)
 
     def cut(self, file: InputFile, survey: Survey, pieces: int) -> list[Split]:
         return lines.cut(file, survey.bytes, pieces)

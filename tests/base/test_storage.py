@@ -4,7 +4,7 @@ import random
 import pytest
 
 import etl
-from etl.base import retry, storage
+from etl.base import retry, uploads
 from etl.base.secrets import redact
 from etl.base.sizes import parse_count, parse_size
 from etl.base.storage import Location
@@ -19,7 +19,7 @@ def folder(request, tmp_path):
 
 @pytest.fixture(autouse=True)
 def small_parts_and_short_waits(monkeypatch):
-    monkeypatch.setattr(storage, "UPLOAD_PART", 5 * 2**20)
+    monkeypatch.setattr(uploads, "UPLOAD_PART", 5 * 2**20)
     monkeypatch.setattr(retry, "FIRST_WAIT", 0.001)
 
 

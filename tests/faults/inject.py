@@ -13,7 +13,7 @@ import time
 
 from distributed import WorkerPlugin
 
-from etl.base import storage
+from etl.base import uploads
 from etl.base.errors import EtlError
 
 STEPS = {
@@ -34,7 +34,7 @@ class LostAnswer(EtlError):
 
 
 def install():
-    commit = storage._LocalUpload.commit
+    commit = uploads.LocalUpload.commit
     if commit.__module__ == __name__:
         return
 
@@ -43,7 +43,7 @@ def install():
         commit(upload)
         _maybe_suffer(upload, "after")
 
-    storage._LocalUpload.commit = faulty
+    uploads.LocalUpload.commit = faulty
 
 
 class Install(WorkerPlugin):

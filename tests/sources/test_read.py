@@ -173,6 +173,13 @@ def test_a_missing_column_names_the_file_and_the_likely_fix(tmp_path, small):
         etl.read(tmp_path, columns=["text"])
 
 
+def test_a_large_jsonl_file_without_the_column_is_refused_among_good_ones(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", TEXTS)
+    write_jsonl(tmp_path / "b.jsonl", [{"content": text} for text in TEXTS * 3])
+    with pytest.raises(etl.InputError, match=r"b.jsonl has no column 'text'"):
+        etl.read(tmp_path, columns=["text"])
+
+
 def test_folders_globs_and_links_find_each_path_once(tmp_path):
     for name in ("in/b.jsonl", "in/sub/a [1].jsonl", "in/.hidden/c.jsonl", "in/_tmp.jsonl", "in/notes.md"):
         write_jsonl(tmp_path / name, [name])

@@ -1,0 +1,117 @@
+"""Writing a file so that it appears whole or not at all, on a local disk and on remote storage."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from etl.base.sizes import MIB
+
+if TYPE_CHECKING:
+    from etl.base.storage import Location
+
+# S3 allows 10,000 parts, so one streamed object can reach 312 GiB.
+UPLOAD_PART = 32 * MIB
+
+
+def sync_folder(path: Path) -> None:
+    """Make a rename in `path` survive a power cut. Windows cannot open a folder, and does not need to."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class LocalUpload:
+    def __init__(self, target: Location, scratch: Location) -> None:
+        self.target = Path(target.url)
+        self.temporary = Path(scratch.url, f".{uuid.uuid4().hex}.tmp")
+        self.temporary.parent.mkdir(parents=True, exist_ok=True)
+        self.file = self.temporary.open("wb")
+        self.unsent = 0
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        self.unsent += self.file.write(data)
+        if self.unsent >= UPLOAD_PART and hasattr(os, "posix_fadvise"):
+            # This starts the write to disk, so that the closing fsync of a large file is not one long stall.
+            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self.unsent = 0
+
+    def commit(self) -> None:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self.file.close()
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        self.temporary.replace(self.target)
+        sync_folder(self.target.parent)
+
+    def discard(self) -> None:
+        self.temporary.unlink(missing_ok=True)
+        with suppress(OSError):  # a full disk refuses the last buffer too, and the first error is on its way up
+            self.file.close()
+
+
+class RemoteUpload:
+    """One request for a small file. A large one goes to S3 in parts, and to other stores under a temporary name."""
+
+    def __init__(self, target: Location, scratch: Location) -> None:
+        self.target, self.buffer = target, bytearray()
+        self.temporary = scratch / f".{uuid.uuid4().hex}.tmp"
+        self.parts: list[dict[str, Any]] = []
+        self.upload: dict[str, str] = {}
+        self.file: Any = None
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        self.buffer += data
+        while len(self.buffer) >= UPLOAD_PART:
+            self._send()
+
+    def commit(self) -> None:
+        if not self.upload and self.file is None:
+            self.target.write(memoryview(self.buffer))
+            return
+        if self.buffer:
+            self._send()
+        if self.file is None:
+            self._s3("complete_multipart_upload", MultipartUpload={"Parts": self.parts})
+        else:
+            self.file.close()
+            fs, path = self.target.resolve()
+            fs.mv(self.temporary.resolve()[1], path)
+
+    def discard(self) -> None:
+        # The error that led here is on its way up, and `abort_uploads` clears what this cannot.
+        with suppress(Exception):
+            if self.file is not None:
+                self.file.close()
+                self.temporary.delete()
+            elif self.upload:
+                self.target.resolve()[0].call_s3("abort_multipart_upload", **self.upload)
+
+    def _send(self) -> None:
+        part = bytes(memoryview(self.buffer)[:UPLOAD_PART])
+        del self.buffer[:UPLOAD_PART]
+        fs, path = self.target.resolve()
+        if not self.target.is_s3:
+            if self.file is None:
+                for place in (self.target, self.temporary):
+                    fs.makedirs(place.parent.resolve()[1], exist_ok=True)
+                self.file = fs.open(self.temporary.resolve()[1], "wb")
+            self.file.write(part)
+            return
+        if not self.upload:
+            bucket, _, key = path.partition("/")
+            started = self._s3("create_multipart_upload", Bucket=bucket, Key=key)
+            self.upload = {"Bucket": bucket, "Key": key, "UploadId": started["UploadId"]}
+        number = len(self.parts) + 1
+        self.parts.append({"PartNumber": number, "ETag": self._s3("upload_part", PartNumber=number, Body=part)["ETag"]})
+
+    def _s3(self, method: str, **arguments: Any) -> Any:
+        return self.target.request(
+            "write", lambda fs, _: fs.call_s3(method, fs.s3_additional_kwargs, **self.upload, **arguments)
+        )
