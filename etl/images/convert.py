@@ -1,7 +1,8 @@
 """The bytes of one image file to an upright JPEG.
 
 Pillow reads every header and decodes the rarer formats. Ordinary JPEGs go through TurboJPEG instead, which
-decodes at any eighth of full size and reports the damage that Pillow paints over in grey.
+decodes at any eighth of full size and reports the damage that Pillow paints over in grey. Plain PNG and
+WebP go through imagecodecs, which is faster.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import threading
 from typing import NamedTuple
 
 import cykooz_resizer as resizer
+import imagecodecs
 import numpy as np
 import numpy.typing as npt
 import simplejpeg
@@ -27,6 +29,7 @@ Pixels = npt.NDArray[np.uint8]  # height x width x (1 or 3)
 
 # Named one by one, since some of Pillow's other readers start outside programs or decode while they open.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF", "PPM", "JPEG2000")
+_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
 _OTHER_FORMATS = {
     "HEIF": re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)(?!.{0,32}avi[fs])", re.DOTALL),
     "JPEG XL": re.compile(rb"\xff\x0a|\0\0\0\x0cJXL "),
@@ -90,10 +93,10 @@ def _judge(width: int, height: int, options: Conversion) -> None:
 
 def _store(data: bytes, image: Image.Image, options: Conversion) -> tuple[bytes, tuple[int, int]]:
     is_jpeg = image.format in ("JPEG", "MPO")
-    if not is_jpeg:
+    pixels = None if is_jpeg else _decode_plain(data, image)
+    if not is_jpeg and pixels is None:
         image.load()  # A TIFF turns itself as it loads, and a PNG may keep its EXIF after the pixels.
     size, turn = options.stored_size(*image.size), _turn(image)
-    pixels = None
     if is_jpeg:
         unchanged = image.format == "JPEG" and image.mode != "CMYK" and size == image.size and not turn
         # A check reads every coefficient, but need not draw them at full size or in colour.
@@ -113,14 +116,16 @@ def _store(data: bytes, image: Image.Image, options: Conversion) -> tuple[bytes,
     if turn:
         swap, down, across = turn
         pixels = (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across].copy()
-    # Drawings and screenshots, which arrive in the other formats, have coloured edges that 4:2:0 would smear.
-    space, sampling = ("GRAY", "Gray") if mode == "L" else ("RGB", "420" if is_jpeg else "444")
+    # What packs losslessly into under a byte a pixel is a drawing, with coloured edges that 4:2:0 would smear.
+    is_drawing = image.format not in _LOSSY and len(data) < image.width * image.height
+    space, sampling = ("GRAY", "Gray") if mode == "L" else ("RGB", "444" if is_drawing else "420")
     return simplejpeg.encode_jpeg(pixels, options.quality, space, sampling), (pixels.shape[1], pixels.shape[0])
 
 
 def _turn(image: Image.Image) -> tuple[bool, int, int] | None:
     try:
-        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+        # The base method, because a PNG's own would decode the pixels in search of more.
+        return _TURNS.get(Image.Image.getexif(image).get(_ORIENTATION, 1))
     except (SyntaxError, ValueError, TypeError, OSError, struct.error):
         return None  # Viewers show a picture with damaged EXIF as it is stored.
 
@@ -135,6 +140,20 @@ def _decode_jpeg(data: bytes, mode: str, least_side: int) -> Pixels | None:
             raise RowError("undecodable", f"a JPEG that is cut short or damaged ({error})") from error
         return None
     return pixels
+
+
+def _decode_plain(data: bytes, image: Image.Image) -> Pixels | None:
+    """Decode a still, opaque, 8-bit RGB PNG or WebP. None leaves the file, and the verdict on any damage, to Pillow."""
+    is_png = image.format == "PNG" and b"eXIf" not in data
+    if not (is_png or image.format == "WEBP") or image.mode != "RGB" or image.has_transparency_data:
+        return None
+    if getattr(image, "is_animated", False):
+        return None
+    try:
+        pixels: Pixels = imagecodecs.spng_decode(data) if is_png else imagecodecs.webp_decode(data)
+    except (RuntimeError, ValueError):
+        return None
+    return pixels if pixels.dtype == np.uint8 and pixels.shape == (image.height, image.width, 3) else None
 
 
 def _pixels(image: Image.Image) -> Pixels:

@@ -67,7 +67,7 @@ class Columns:
             if given and given in present:
                 return (given,)
             for wanted in [given] if given else usual:
-                if found := tuple(name for name in present if name.strip().lower() == wanted.lower()):
+                if found := tuple(name for name in present if _folded(name) == _folded(wanted)):
                     return found
             if given:
                 raise no_column(where, given, present, f"Check {option}.")
@@ -105,6 +105,10 @@ def json_type(schema: pa.Schema) -> pa.DataType:
 def no_column(where: str, name: str, present: Sequence[str], advice: str) -> InputError:
     shown = ", ".join(name[:60] for name in present[:30]) or "none"
     return InputError(f"{where} has no column {name!r} (it has: {shown}). {advice}")
+
+
+def _folded(name: str) -> str:
+    return "_".join(name.lower().split())
 
 
 def _aside(name: str, taken: Any) -> str:

@@ -97,6 +97,9 @@ class Traffic:
             if yields and idle and not getattr(_thread, "seceded", False):
                 _thread.seceded = True
                 distributed.secede()
+        if isinstance(error := future.exception(), StorageError):
+            # A fresh one, since the client's exceptions in its context do not survive the trip to the driver.
+            raise StorageError(str(error))
         return future.result()
 
     async def _download(

@@ -101,7 +101,7 @@ def _spans_rows(value: bytes) -> bool:
 @lru_cache
 def _patterns(delimiter: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     ending = rb"(?P<ending>[%b]|\r\n|\n|\r|\Z)" % delimiter
-    quoted = rb'"(?P<value>(?:[^"]++|"")*+)(?:"%b)?' % ending
+    quoted = rb'%b"(?P<value>(?:[^"]++|"")*+)(?:"%b)?' % (b"" if delimiter == b"\t" else b" ?", ending)
     return re.compile(quoted), re.compile(rb"(?P<value>[^%b\r\n]*+)%b" % (delimiter, ending))
 
 
@@ -110,6 +110,8 @@ class _Header:
     delimiter: bytes
     offset: int
     width: int
+    padding: bytes
+    """A space, if one follows every separator."""
     places: dict[str, int]
     """The index of each named column. One without a name, such as the index that pandas writes, is left out."""
 
@@ -128,7 +130,8 @@ def _header(file: InputFile) -> _Header:
     places = {name: index for index, name in enumerate(names) if name}
     if len(places) < sum(map(bool, names)):
         raise InputError(f"{file.name} has two columns of one name. Its first line must name each column.", file.name)
-    return _Header(delimiter, offset, max(places.values(), default=-1) + 1, places)
+    padding = b" " if all(value.startswith(b" ") for value in values[1:]) and values[1:] else b""
+    return _Header(delimiter, offset, max(places.values(), default=-1) + 1, padding, places)
 
 
 class _Cursor:
@@ -177,7 +180,7 @@ def _table(file: InputFile, header: _Header, records: Sequence[Record], schema: 
     data = {}
     for field in schema:
         place = header.places.get(field.name)
-        cells = [b"" if place is None else values[place] for values in sound]
+        cells = [b"" if place is None else values[place].removeprefix(header.padding) for values in sound]
         if pa.types.is_integer(field.type) or pa.types.is_floating(field.type):
             numbers = [_number(cell.strip(), field.type) for cell in cells]
             data[field.name] = pa.array(numbers, field.type)

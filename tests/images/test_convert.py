@@ -148,6 +148,13 @@ def test_a_jpeg_cut_short_is_rejected_even_with_an_end_marker(resize, mode, endi
     assert failure(data[: len(data) * 3 // 4] + ending, resize=resize).reason == "undecodable"
 
 
+@pytest.mark.parametrize("format", ["PNG", "WEBP"])
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.9])
+def test_other_formats_cut_short_are_rejected(format, share):
+    data = saved(Image.effect_noise((200, 200), 50).convert("RGB"), format)
+    assert failure(data[: int(len(data) * share)]).reason == "undecodable"
+
+
 def test_a_jpeg_with_harmless_stray_bytes_is_mended():
     data = saved(picture(), "JPEG").replace(b"\xff\xda", b"\0\0\xff\xda", 1)
     assert distance(stored(data), picture()) < 3

@@ -25,6 +25,7 @@ def table(tmp_path, content, name="a.csv", **options):
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
         CLEAN.rstrip(),
+        'id, text, score\n1, "a, ""b""\nc", 0.5\n2, 猫, \n',
         "\n" + CLEAN + "\n,,\n",
         'id;text;score\n1;"a, ""b""\nc";0.5\n2;猫;\n',
         '"id"\t"text"\t"score"\n1\t"a, ""b""\nc"\t0.5\n2\t猫\t\n',
