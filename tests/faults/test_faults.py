@@ -85,7 +85,14 @@ def undisturbed(start, tmp_path_factory, small_tokenizer):
         command = commands.prepare(job, folder, small_tokenizer)
         status, log = start(job, command, folder)()
         assert status == 0, log
-        return command, result(folder / commands.output_name(job))
+        out = folder / commands.output_name(job)
+        repeats = {
+            "data": len(manifest(out)["files"]),
+            "rejects": len(manifest(out)["rejects"]),
+            "staging": 2,
+            "receipt": 2,
+        }
+        return command, result(out), {step for step, count in repeats.items() if count > 1}
 
     return run
 
@@ -98,8 +105,9 @@ def result(out):
 
 @pytest.mark.parametrize(("job", "fault", "step"), cases())
 def test_a_fault_leaves_the_output_of_an_undisturbed_run(start, undisturbed, tmp_path, job, fault, step):
-    command, expected = undisturbed(job)
-    spare = step not in ("job", "manifest") and random.Random(f"{job} {fault} {step}").random() < 0.7
+    command, expected, repeated_steps = undisturbed(job)
+    # Mostly the fault spares a step's first time, so that there is finished work to keep.
+    spare = step in repeated_steps and random.Random(f"{job} {fault} {step}").random() < 0.7
     (tmp_path / "fault.json").write_text(
         json.dumps({"kind": fault, "moment": FAULTS[fault], "step": step, "spare": spare})
     )
