@@ -16,6 +16,7 @@ from etl.base.errors import EtlError, UsageError
 from etl.base.secrets import redact
 from etl.base.version import __version__
 from etl.cli import commands
+from etl.run.machine import collect_garbage_less
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -58,6 +59,7 @@ def main() -> None:
 
     for kind in (signal.SIGINT, signal.SIGTERM):
         signal.signal(kind, interrupt)
+    collect_garbage_less()
     try:
         cli(prog_name="etl")
     except SystemExit as done:

@@ -10,6 +10,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -128,6 +129,8 @@ def loading_tokenizer(flags: dict[str, Any], worker_modules: Sequence[str]) -> I
         warm_up(worker_modules)
 
         def wait() -> Any:
+            if name is not None and not receiver.poll():
+                import_module("distributed.dashboard.scheduler")  # the cluster needs it next
             try:
                 result = None if name is None else receiver.recv()
             except EOFError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import multiprocessing.spawn
 import os
@@ -51,13 +52,18 @@ def resources() -> tuple[int, int]:
     return min(psutil.cpu_count(logical=False) or CPU_COUNT, CPU_COUNT), MEMORY_LIMIT
 
 
+def collect_garbage_less() -> None:
+    """For processes of our own. At Python's usual pace, collections are a quarter of the time that imports take."""
+    gc.set_threshold(100_000)
+
+
 def warm_up(modules: Sequence[str] = ()) -> None:
     """Start importing what workers need, once for all of them, while the driver does its own imports."""
     if START_METHOD != "forkserver":
         return
     from multiprocessing import forkserver
 
-    multiprocessing.set_forkserver_preload(["distributed.nanny", "etl.run.frames", *modules])
+    multiprocessing.set_forkserver_preload(["etl.run.preload", "distributed.nanny", "etl.run.frames", *modules])
     saved = dict(os.environ)
     os.environ.update(WORKER_ENVIRONMENT)
     try:

@@ -33,7 +33,9 @@ class ParquetParts:
             table.schema,
             compression="zstd",
             compression_level=1,
-            use_dictionary=[leaf for leaf in leaves if leaf not in ids],
+            # A dictionary costs a lookup for each token, and zstd shrinks a mask well enough without one.
+            use_dictionary=[leaf for leaf in leaves if leaf not in (*ids, "attention_mask.list.element")],
+            write_batch_size=2**14,
             column_encoding=dict.fromkeys(ids, "BYTE_STREAM_SPLIT"),
             write_statistics=[field.name for field in table.schema if pa.types.is_primitive(field.type)],
         ) as writer:

@@ -115,15 +115,15 @@ class _ByteLevel(Engine):
     def __init__(self, definition: bytes) -> None:
         from tokenizers.pre_tokenizers import ByteLevel
 
-        config = msgspec.json.decode(definition)
-        vocabulary = config["model"]["vocab"]
-        missing = sorted(set(ByteLevel.alphabet()) - vocabulary.keys())
-        if missing:
+        config = _decode_fields(definition)
+        model = _decode_fields(config["model"])
+        vocabulary, self._first_stand_in = msgspec.json.decode(model["vocab"]), None
+        if missing := sorted(set(ByteLevel.alphabet()) - vocabulary.keys()):
             # Added tokens are numbered from the vocabulary's size unless it holds them.
-            vocabulary |= {token["content"]: token["id"] for token in config["added_tokens"]}
-        self._first_stand_in = max(vocabulary.values()) + 1 if missing else None
-        vocabulary |= {byte: number for number, byte in enumerate(missing, self._first_stand_in or 0)}
-        self._load(msgspec.json.encode({**config, "post_processor": None}).decode())
+            vocabulary |= {token["content"]: token["id"] for token in msgspec.json.decode(config["added_tokens"])}
+            self._first_stand_in = max(vocabulary.values()) + 1
+            model["vocab"] = vocabulary | {byte: id for id, byte in enumerate(missing, self._first_stand_in)}
+        self._load(msgspec.json.encode({**config, "model": model, "post_processor": None}).decode())
 
     @abstractmethod
     def _load(self, definition: str) -> None: ...
@@ -220,6 +220,17 @@ FAST: tuple[type[Engine], ...] = (Fastokens, Gigatoken, Tokie)
 """The fastest first."""
 _EVERY: tuple[type[Engine], ...] = (*FAST, Tokenizers, Transformers)
 ENGINES: dict[str, type[Engine]] = {engine.package: engine for engine in _EVERY}
+
+
+def outline(definition: bytes) -> dict[str, Any]:
+    """A tokenizer.json without its vocabulary and merges, which are nearly all of it."""
+    config = _decode_fields(definition)
+    model = {name: raw for name, raw in _decode_fields(config["model"]).items() if name not in ("vocab", "merges")}
+    return dict(msgspec.json.decode(msgspec.json.encode({**config, "model": model})))
+
+
+def _decode_fields(data: bytes) -> dict[str, Any]:
+    return msgspec.json.decode(data, type=dict[str, msgspec.Raw])
 
 
 @cache

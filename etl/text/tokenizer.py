@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import zstandard
 
 from etl.base.errors import InputError, UsageError
 from etl.base.secrets import redact
 from etl.text.encoder import Definition, Encoder
-from etl.text.engines import ENGINES, FAST
+from etl.text.engines import ENGINES, FAST, outline
 from etl.text.probe import probe_texts
 
 _ENCODING_METHODS = ("__call__", "encode", "_encode_plus", "_batch_encode_plus")
@@ -78,10 +79,10 @@ class Tokenizer:
             return "needs a tokenizer that tokenizer.json describes in full"
         if util.find_spec(name) is None:
             return "is not installed"
-        if objection := ENGINES[name].objection(msgspec.json.decode(zstandard.decompress(self.definition.packed))):
+        if objection := ENGINES[name].objection(outline(zstandard.decompress(self.definition.packed))):
             return objection
         try:
-            found = Encoder(self.definition, name).encode(pa.array([text for text, _ in self.probe]))
+            found = Encoder(self.definition, name).encode(_as_arrow([text for text, _ in self.probe]))
         except BaseException as error:
             # A panic in Rust arrives as a BaseException of its own.
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
@@ -187,6 +188,13 @@ def _pickled(loaded: Any) -> bytes:
         if name.startswith("transformers_modules"):
             cloudpickle.register_pickle_by_value(module)
     return bytes(cloudpickle.dumps(loaded))
+
+
+def _as_arrow(texts: Sequence[str]) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than the whole probe."""
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
 def _first_line(error: BaseException) -> str:
