@@ -112,6 +112,8 @@ class ImageJob:
         retrying = False
 
         def indexes() -> dict[str, Listed]:
+            if controls.dry_run:
+                return {}
             return {part: Listed.kept_at(prefix, places[part]) for part, prefix in prefixes.items()}
 
         def failed(run: Run, ledger: list[DataFile], chosen: Sequence[str]) -> dd.DataFrame:

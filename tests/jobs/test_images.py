@@ -203,6 +203,18 @@ def test_downloads_are_retried_and_the_ledger_is_metadata(run, tmp_path, site):
     assert ids(tmp_path / "again") == [4]
 
 
+def test_a_retry_lists_the_prefix_again(run, tmp_path):
+    job = ("images", laion(tmp_path, 30), "--images", tmp_path / "raw", "-o", tmp_path / "out", *SMALL)
+    run(*job)
+    (tmp_path / "raw/00000/19.gif").write_bytes(picture_bytes(19, "GIF"))
+    before = sorted((tmp_path / "out").rglob("*"))
+    run(*job, "--retry-failed", "not_found", "--dry-run")
+    assert sorted((tmp_path / "out").rglob("*")) == before
+    run(*job, "--retry-failed", "not_found")
+    assert ids(tmp_path / "out") == [*wanted(30), 19]
+    assert [line["metadata"]["SAMPLE_ID"] for line in ledger(run, tmp_path / "out")] == [9, 29]
+
+
 def test_private_hosts_need_permission(run, tmp_path, site):
     assert "--allow-private-hosts" in run("images", served(tmp_path, site, 30), "-o", tmp_path / "out", status=1)
     assert site.requests == []
