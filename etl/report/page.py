@@ -60,7 +60,8 @@ def render(folder: Folder, tokenizer: Any = None) -> str:
     recorded, ledgers = audit.recorded_files(folder, state, receipts)
     files = [file for file in recorded if rerun.is_present(file, data)]
     text_column, problems, sample = job.options.get("text_column", "text"), [], samples.Sample()
-    chosen = [InputFile(folder.root / file.name, *data[file.name]) for file in samples.spread(files, samples.FILES)]
+    readable = [file for file in files if not file.name.endswith(".idx")]
+    chosen = [InputFile(folder.root / file.name, *data[file.name]) for file in samples.spread(readable, samples.FILES)]
     for file in chosen:
         try:
             sample.add(file, text_column, -(-samples.PICTURES // len(chosen)))
@@ -102,7 +103,7 @@ def _examples(
     found = []
     try:
         for line in islice(lines, _EXAMPLES):
-            found.append({"text": line.get("row") and json.dumps(line["row"], ensure_ascii=False), **line})
+            found.append({"text": line.get("metadata") and json.dumps(line["metadata"], ensure_ascii=False), **line})
             known, column = inputs.get(line["source"]), job.options.get("text_column")
             if known and column and not reason.startswith(("bad_", "text_not")):
                 location = Location.of(known.path, folder.root.options)

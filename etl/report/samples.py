@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -19,6 +20,7 @@ from etl.base.inputs import InputFile, Split
 from etl.base.sample_keys import split_name
 from etl.base.sizes import MIB
 from etl.base.tar import TarReader, text
+from etl.sinks.megatron_files import read_first_lengths
 from etl.sources import lines
 
 FILES = 8
@@ -52,6 +54,8 @@ class Sample:
     def add(self, file: InputFile, text_column: str, pictures: int) -> None:
         if file.name.endswith(".parquet"):
             self._add_table(_first_rows(file), text_column)
+        elif file.name.endswith(".bin"):
+            self._add_megatron(file)
         elif file.name.endswith((".tar", ".tar.zst")):
             self._add_shard(file, pictures)
         elif file.name.endswith((".jsonl", ".jsonl.zst")):
@@ -68,6 +72,16 @@ class Sample:
             self.token_rows.append([id for id, real in zip(row["input_ids"], mask, strict=True) if real])
         elif name := next((name for name in (text_column, "text") if name in table.column_names), None):
             self._add_texts(table[name].to_pylist())
+
+    def _add_megatron(self, file: InputFile) -> None:
+        index = file.location.parent / f"{file.location.name.removesuffix('.bin')}.idx"
+        if entry := index.stat():
+            with index.open(entry.size) as raw:
+                lengths, dtype = read_first_lengths(raw, ROWS_IN_A_FILE)
+            with file.location.open(file.size) as raw:
+                self.token_rows.append(np.frombuffer(raw.read(lengths[0] * np.dtype(dtype).itemsize), dtype).tolist())
+            self.unit = "tokens in a document"
+            self.lengths += lengths
 
     def _add_texts(self, values: Sequence[Any]) -> None:
         texts = [value for value in values if isinstance(value, str)]

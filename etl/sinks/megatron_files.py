@@ -7,7 +7,7 @@ offset (int64), and the sequence at which each document starts (int64, with one 
 from __future__ import annotations
 
 import struct
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,3 +39,10 @@ def write_index(file: Writable, lengths: NDArray[Any], dtype: str) -> None:
     file.write(lengths.astype("<i4").tobytes())
     file.write(((np.cumsum(lengths, dtype=np.int64) - lengths) * np.dtype(dtype).itemsize).astype("<i8").tobytes())
     file.write(np.arange(count + 1, dtype="<i8").tobytes())
+
+
+def read_first_lengths(index: BinaryIO, most: int) -> tuple[list[int], str]:
+    """The lengths of the first sequences in an `.idx`, and the type of their tokens."""
+    _, _, code, count, _ = _HEADER.unpack(index.read(_HEADER.size))
+    dtype = next(name for name, known in _TYPE_CODES.items() if known == code)
+    return np.frombuffer(index.read(4 * min(count, most)), "<i4").tolist(), dtype

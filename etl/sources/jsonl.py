@@ -90,12 +90,12 @@ def _parse(found: Sequence[bytes]) -> tuple[list[dict[str, Any]], dict[int, tupl
 def _parse_leniently(line: bytes) -> dict[str, Any] | tuple[str, str]:
     """Python writes NaN, which is not JSON, and joining files leaves byte order marks in the middle."""
     try:
-        record = json.loads(line.removeprefix(codecs.BOM_UTF8).decode())
+        record = json.loads(line.removeprefix(codecs.BOM_UTF8).rstrip().decode())
         json.dumps(record, ensure_ascii=False).encode()
     except UnicodeDecodeError:
         return "bad_utf8", "not UTF-8"
     except UnicodeEncodeError:
         return "bad_utf8", "half of a surrogate pair"
     except (ValueError, RecursionError) as error:
-        return "bad_json", getattr(error, "msg", "not JSON")
+        return "bad_json", getattr(error, "msg", "not JSON").removesuffix(" at").removesuffix(" starting")
     return record if isinstance(record, dict) else ("bad_json", "not an object")

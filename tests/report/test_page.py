@@ -72,6 +72,13 @@ def test_an_unfinished_job_without_its_tokenizer_still_gets_a_report(page, token
         etl.write_report(tokens, tokens / "page.html")
 
 
+def test_megatron_output_is_decoded_too(tmp_path, small, client):
+    docs = etl.read(write_jsonl(tmp_path / "a.jsonl", ["the river of stone", "a small boat"]))
+    etl.write_megatron(etl.tokenize(docs, small, layout="ragged", add_end_token=True), tmp_path / "out")
+    etl.write_report(tmp_path / "out", tmp_path / "page.html")
+    assert "the river of stone&lt;|end|&gt;" in (tmp_path / "page.html").read_text()
+
+
 def test_only_a_bounded_sample_is_read(tmp_path, client, monkeypatch):
     etl.write_jsonl(etl.read(write_jsonl(tmp_path / "a.jsonl", documents(600)), split_size=10_000), tmp_path / "out")
     opened_files, add = [], samples.Sample.add
