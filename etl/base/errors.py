@@ -28,9 +28,9 @@ class OutputError(EtlError):
 class StorageError(EtlError):
     """Storage refused a request, or did not answer it after every retry."""
 
-    def __init__(self, message: str, writing: bool = False) -> None:
+    def __init__(self, message: str, writing: bool = False, source: str | None = None) -> None:
         super().__init__(message)
-        self.writing = writing
+        self.writing, self.source = writing, source
 
 
 class IncompleteError(EtlError):

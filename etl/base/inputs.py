@@ -17,6 +17,8 @@ class InputFile(NamedTuple):
     location: Location
     size: int
     version: str
+    folder: str = ""
+    """The folder that the user named, if it was found in one."""
 
     @property
     def name(self) -> str:
@@ -49,7 +51,7 @@ def find_files(
 
     A folder gives the files that `wanted` accepts by name. `kinds` describes those for a message.
     """
-    files: dict[str, InputFile] = {}
+    files: list[InputFile] = []
     for place in as_locations(inputs, options):
         found = _expand(place, wanted)
         if not found:
@@ -59,13 +61,25 @@ def find_files(
                 raise InputError(f"{location} does not tell its size, so it cannot be split. Download it first.")
             if location.is_local and not os.path.isfile(location.url):  # noqa: PTH113
                 raise InputError(f"{location} is a broken link or not a regular file. Mend or remove it.")
-            files.setdefault(str(location), InputFile(location, *entry))
-    return list(files.values())
+            folder = str(place) if location.url.startswith(f"{place.url}/") else ""
+            files.append(InputFile(location, *entry, folder))
+    return distinct(files)
+
+
+def distinct(files: Iterable[InputFile]) -> list[InputFile]:
+    first: dict[str, InputFile] = {}
+    for file in files:
+        if first.setdefault(file.name, file).location != file.location:
+            raise InputError(
+                f"Two inputs are both {file.name} without their query and user, which etl never stores. "
+                "Run a job for each, or download them."
+            )
+    return list(first.values())
 
 
 def is_hidden(path: str) -> bool:
     """True for the state and markers that tools leave among data, such as `.etl/` and `_SUCCESS`."""
-    return any(part.startswith((".", "_")) for part in path.split("/"))
+    return any(part.startswith((".", "_")) or part.endswith(".etl") for part in path.split("/"))
 
 
 def _expand(place: Location, wanted: Callable[[str], bool]) -> list[tuple[Location, Entry]]:
@@ -89,8 +103,20 @@ def _expand(place: Location, wanted: Callable[[str], bool]) -> list[tuple[Locati
 
 def _below(folder: Location, wanted: Callable[[str], bool]) -> list[tuple[Location, Entry]]:
     listing = folder.listing()
-    if ".etl/job.json" in listing and ".etl/manifest.json" not in listing:
+    found = {name: entry for name, entry in listing.items() if wanted(name) and not is_hidden(name)}
+    roots = [name.removesuffix(".etl/job.json") for name in listing if f"/{name}".endswith("/.etl/job.json")]
+    unfinished = [
+        folder / root
+        for root in roots
+        if f"{root}.etl/manifest.json" not in listing and (not root or any(name.startswith(root) for name in found))
+    ]
+    # The two sides of a validation split lie one level below their job's records.
+    above = folder.parent
+    if folder.name in ("train", "validation") and (above / ".etl/job.json").stat():
+        unfinished += [] if (above / ".etl/manifest.json").stat() else [above]
+    if unfinished:
         raise InputError(
-            f"{folder} is the output of an unfinished job. Finish that job, or name its files with a glob."
+            f"{str(unfinished[0]).rstrip('/')} is the output of an unfinished job. "
+            "Finish that job, or name its files with a glob."
         )
-    return [(folder / name, entry) for name, entry in listing.items() if wanted(name) and not is_hidden(name)]
+    return [(folder / name, entry) for name, entry in found.items()]

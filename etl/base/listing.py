@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-import os
+import stat
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from etl.base import local
 from etl.base.native_s3 import native_store
 from etl.base.retry import explained
 from etl.base.storage import Location
@@ -26,20 +27,10 @@ def walk(folder: Location, *, ordered: bool = True) -> Iterator[tuple[str, int]]
         yield from _s3(folder)
     elif not folder.is_local:
         yield from ((name, entry.size) for name, entry in folder.listing().items())
-    elif os.path.isdir(folder.url):  # noqa: PTH112
+    else:
         with explained(f"list {folder}"):
-            yield from _local(folder.url, "", ordered, frozenset())
-
-
-def _local(path: str, prefix: str, ordered: bool, above: frozenset[str]) -> Iterator[tuple[str, int]]:
-    if (real := os.path.realpath(path)) in above:
-        return  # a link back to a folder that is being listed
-    with os.scandir(path) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name) if ordered else entries:
-            if entry.is_dir():
-                yield from _local(entry.path, f"{prefix}{entry.name}/", ordered, above | {real})
-            elif entry.is_file():
-                yield prefix + entry.name, entry.stat().st_size
+            found = local.walk(folder.url, ordered=ordered)
+            yield from ((name, status.st_size) for name, status in found if stat.S_ISREG(status.st_mode))
 
 
 def _s3(folder: Location) -> Iterator[tuple[str, int]]:

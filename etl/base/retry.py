@@ -46,7 +46,9 @@ _FINAL: dict[int | str, str] = {
 }
 
 
-def retried(action: Callable[[], T], doing: str, options: Mapping[str, Any] | None = None) -> T:
+def retried(
+    action: Callable[[], T], doing: str, options: Mapping[str, Any] | None = None, source: str | None = None
+) -> T:
     """Run an idempotent storage request with backoff. `doing` completes "Cannot ...", as in "read a.jsonl"."""
 
     def announce(state: tenacity.RetryCallState) -> None:
@@ -61,12 +63,12 @@ def retried(action: Callable[[], T], doing: str, options: Mapping[str, Any] | No
         before_sleep=announce,
         reraise=True,
     )
-    with explained(doing, options):
+    with explained(doing, options, source):
         return retrying(action)
 
 
 @contextmanager
-def explained(doing: str, options: Mapping[str, Any] | None = None) -> Iterator[None]:
+def explained(doing: str, options: Mapping[str, Any] | None = None, source: str | None = None) -> Iterator[None]:
     """Turn whatever a storage client raises into a `StorageError` that holds no secret."""
     try:
         yield
@@ -76,7 +78,12 @@ def explained(doing: str, options: Mapping[str, Any] | None = None) -> Iterator[
         advice = _advice(error) or "Check the connection and run the same command again."
         cause = " ".join((getattr(error, "strerror", None) or str(error) or type(error).__name__).split())
         message = redact(f"Cannot {doing}: {cause.rstrip('.')}. {advice}", options)
-        raise StorageError(message, writing=doing.startswith("write")) from None
+        try:
+            raise StorageError(message, writing=doing.startswith("write"), source=source) from None
+        except StorageError as clean:
+            # Dask pickles an error with its context, which may hold a secret or not pickle at all.
+            clean.__context__ = None
+            raise
 
 
 def _advice(error: BaseException) -> str | None:

@@ -7,8 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+# A password may hold slashes, as AWS secrets do. What looks like a port is not taken for one.
+_USER_INFO = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]+:(?!\d+/)[^\s@]*)@")
+# Outside the web a question mark can be part of a glob, so there only `?name=` starts a query.
+_QUERY = re.compile(r"(https?://[^\s?]*|://[^\s?]*(?=\?[\w.-]+=))\?[^\s'\"]*")
 _SECRET_NAME = re.compile(r"secret|token|password|key|credential", re.IGNORECASE)
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
 # A shorter value would also match ordinary words in a message.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import io
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
-from etl.base.errors import InputError, UsageError
+from etl.base import local
+from etl.base.errors import InputError, StorageError, UsageError
 from etl.base.retry import explained, retried
 from etl.base.secrets import public_url
 from etl.base.uploads import LocalUpload, RemoteUpload
@@ -28,8 +31,11 @@ _S3_DEFAULTS = {
     # Several S3-compatible stores refuse the checksums that botocore sends unasked.
     "request_checksum_calculation": "when_required",
     "response_checksum_validation": "when_required",
-    "retries": {"max_attempts": 1},
+    "retries": {"total_max_attempts": 1},
 }
+
+
+log = logging.getLogger("etl")
 
 
 class Entry(NamedTuple):
@@ -93,13 +99,16 @@ class Location:
         else:
             options.pop("endpoint_url", None)
         try:
-            return cast(tuple[Any, str], fsspec.core.url_to_fs(self.url, **options))
+            fs, path = fsspec.core.url_to_fs(self.url, **options)
         except (ImportError, ValueError) as error:
             raise UsageError(f"Cannot open {self}: {public_url(str(error))}") from None
+        if self.is_s3:
+            fs.retries = 1  # `request` retries, and each layer that did so too would multiply the attempts
+        return fs, path
 
     def request(self, verb: str, action: Callable[[Any, str], T]) -> T:
         """`action(filesystem, path)`, retried. It must be safe to repeat."""
-        return retried(lambda: action(*self.resolve()), f"{verb} {self}", self.options)
+        return retried(lambda: action(*self.resolve()), f"{verb} {self}", self.options, str(self))
 
     def stat(self) -> Entry | None:
         """This file's entry, or None for a folder or for nothing."""
@@ -117,6 +126,8 @@ class Location:
         """Every file below this folder, by its path from here. A folder that does not exist is empty."""
 
         def find(fs: Any, path: str) -> dict[str, Entry]:
+            if self.is_local:
+                return {name: Entry(status.st_size, str(status.st_mtime)) for name, status in local.walk(path)}
             root = path.rstrip("/") + "/"
             found = fs.find(path, detail=True).items()
             return {
@@ -129,6 +140,9 @@ class Location:
         """What this pattern matches, sorted. A folder has no entry."""
 
         def match(fs: Any, path: str) -> list[tuple[Location, Entry | None]]:
+            if self.is_local:
+                found = [replace(self, url=name) for name in sorted(glob.glob(path, recursive=True))]  # noqa: PTH207
+                return [(place, None if Path(place.url).is_dir() else place.stat() or Entry(0, "")) for place in found]
             prefix = self.url.removesuffix(path) if self.url.endswith(path) else fs.unstrip_protocol("")
             return [
                 (replace(self, url=prefix + name), None if info["type"] == "directory" else _entry(info))
@@ -144,7 +158,7 @@ class Location:
         """An unbuffered, seekable reader of a file of `size` bytes. Each remote read is one retried request."""
         if not self.is_local:
             return cast(BinaryIO, _Ranges(self, size))
-        file = retried(lambda: Path(self.url).open("rb", buffering=0), f"read {self}")  # noqa: SIM115
+        file = retried(lambda: Path(self.url).open("rb", buffering=0), f"read {self}", source=str(self))  # noqa: SIM115
         if os.fstat(file.fileno()).st_size != size:
             file.close()
             raise _changed(self)
@@ -196,16 +210,24 @@ class Location:
     def abort_uploads(self) -> None:
         """Drop the invisible, billed parts of S3 uploads that a killed process left below this folder."""
 
-        def abort(fs: Any, path: str) -> None:
-            bucket, _, prefix = path.partition("/")
-            # The right to list uploads is often withheld, and a job can do without it.
-            with suppress(PermissionError, FileNotFoundError):
-                for upload in fs.list_multipart_uploads(bucket):
-                    if upload["Key"].startswith(f"{prefix}/" if prefix else ""):
-                        fs.abort_mpu(bucket, upload["Key"], upload["UploadId"])
-
-        if self.is_s3:
-            self.request("list", abort)
+        if not self.is_s3:
+            return
+        fs, path = self.resolve()
+        bucket, _, prefix = path.partition("/")
+        page: dict[str, Any] = {"IsTruncated": True}
+        try:
+            with explained(f"list the unfinished uploads in {self}", self.options):
+                while page.get("IsTruncated"):
+                    after = {
+                        name: page[f"Next{name}"] for name in ("KeyMarker", "UploadIdMarker") if page.get(f"Next{name}")
+                    }
+                    # Not by Prefix, which MinIO takes for the whole name of one object.
+                    page = fs.call_s3("list_multipart_uploads", Bucket=bucket, **after)
+                    for upload in page.get("Uploads", ()):
+                        if upload["Key"].startswith(f"{prefix}/" if prefix else ""):
+                            fs.abort_mpu(bucket, upload["Key"], upload["UploadId"])
+        except StorageError as error:  # many stores lack this request or withhold it, and a job can do without
+            log.info("%s", error)
 
 
 def concurrently(action: Callable[[T], R], items: Iterable[T], *, local: bool = False) -> list[R]:

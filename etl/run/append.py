@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from etl.base.errors import OutputError
 from etl.base.retry import explained
 from etl.base.uploads import sync_folder
 from etl.run.protocol import Run
@@ -21,6 +22,8 @@ class GrowingFile:
         self._final = Path(run.folder.root.url, run.folder.single)
         self._path = Path(run.folder.staging.url, "data.partial")
         self._size = 0
+        if self._final.exists() and not run.is_finished:
+            self._refuse_if_edited()
 
     def rewind(self) -> None:
         """Go back to the end of the last unit that has all its bytes and all its predecessors."""
@@ -39,6 +42,19 @@ class GrowingFile:
                 self._size = stop
             os.truncate(self._path, self._size)
 
+    def _refuse_if_edited(self) -> None:
+        """Cutting a file that the user has changed since would tear its lines and lose their work."""
+        end = max((receipt.state["bytes"][1] for receipt in self._run.receipts.values()), default=None)
+        edited = OutputError(f"{self._final} has changed since etl wrote it. Move it away, and run this again.")
+        if end is not None and self._final.stat().st_size != end:
+            raise edited
+        with self._final.open("rb") as file:
+            for receipt in self._run.receipts.values():
+                start, stop = receipt.state["bytes"]
+                file.seek(start)
+                if hashlib.sha256(file.read(stop - start)).hexdigest() != receipt.state["sha256"]:
+                    raise edited
+
     def append(self, unit: str, data: bytes, rows: int, details: Mapping[str, Any]) -> None:
         """Add a unit's bytes, and then commit it with these `details`."""
         self._run.check_lease()
@@ -47,6 +63,7 @@ class GrowingFile:
             file.flush()
             os.fsync(file.fileno())
         state = {**details["state"], "bytes": [self._size, self._size + len(data)], "rows": rows}
+        state["sha256"] = hashlib.sha256(data).hexdigest()
         self._size += len(data)
         self._run.record(self._run.folder.commit(unit, **{**details, "state": state}))
 

@@ -9,7 +9,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar, cast
 
 from distributed import Client, Future, KilledWorker, get_worker
@@ -18,6 +18,7 @@ from etl.base.errors import EtlError, IncompleteError, StorageError, UnsoundErro
 from etl.base.secrets import redact
 from etl.base.sizes import plural
 from etl.run.cluster import Cluster, active_cluster
+from etl.run.folder import under_lease
 from etl.run.progress import Progress
 from etl.run.protocol import Run
 from etl.run.records import Receipt
@@ -26,7 +27,6 @@ T = TypeVar("T")
 # Two for each thread, so that a worker has its next task while the driver hears of the last.
 TASKS_PER_THREAD = 2
 ATTEMPTS = 2
-# This many storage failures with no success between them mean an outage, not some bad units.
 OUTAGE = 6
 _FAILURES_SHOWN = 10
 
@@ -61,12 +61,19 @@ class Failure:
 
     def __str__(self) -> str:
         if isinstance(self.error, KilledWorker):
-            cause = "Its worker died each time. If memory ran out, raise --memory-limit or lower --split-size."
+            cause = (
+                "Its worker died each time. If memory ran out, raise --memory-limit, or make tasks smaller with "
+                "--split-size (for images, --rows-per-task)."
+            )
         else:
             cause = (
                 str(self.error) if isinstance(self.error, EtlError) else f"{type(self.error).__name__}: {self.error}"
             )
         return redact(f"{self.unit} ({self.covers}): {cause}" if self.covers else f"{self.unit}: {cause}")
+
+    def briefly(self) -> str:
+        """For a message. The manifest and the log get the name of every file."""
+        return str(replace(self, covers=self.covers if len(self.covers) < 300 else f"{self.covers[:300]}..."))
 
     @property
     def may_pass(self) -> bool:
@@ -76,6 +83,29 @@ class Failure:
     @property
     def may_be_skipped(self) -> bool:
         return not (isinstance(self.error, StorageError) and self.error.writing)
+
+
+class Outage:
+    """Tells an outage from some bad units: by storage failures with no success between them."""
+
+    def __init__(self) -> None:
+        self._failures: list[Failure] = []
+
+    @property
+    def units(self) -> list[str]:
+        return [failure.unit for failure in self._failures]
+
+    def clear(self) -> None:
+        self._failures.clear()
+
+    def is_shown_by(self, failure: Failure) -> bool:
+        self._failures += [failure] if isinstance(failure.error, StorageError) else []
+        return len(self._failures) >= OUTAGE
+
+    def error(self, run: Run) -> IncompleteError:
+        return IncompleteError(
+            f"Storage keeps failing. Finished work is kept. {self._failures[-1].error}", run.summary()
+        )
 
 
 class Tasks(Generic[T]):
@@ -107,6 +137,7 @@ class Tasks(Generic[T]):
         self._submitted += 1
         future = self.cluster.client.submit(
             _apply,
+            _Sealed(self._run.lease_file),
             _Sealed(call.function),
             *(value if isinstance(value, Future) else _Sealed(value) for value in call.arguments),
             # Dask shows what precedes the hash. A fresh key keeps an old result from standing in for this attempt.
@@ -215,7 +246,10 @@ def settle_failures(run: Run, failures: Sequence[Failure]) -> None:
 def refuse_failures(run: Run, failures: Sequence[Failure], skippable: bool) -> None:
     if not failures:
         return
-    lines = [f"{plural(len(failures), 'unit')} failed:", *(f"  {failure}" for failure in failures[:_FAILURES_SHOWN])]
+    lines = [
+        f"{plural(len(failures), 'unit')} failed:",
+        *(f"  {failure.briefly()}" for failure in failures[:_FAILURES_SHOWN]),
+    ]
     if len(failures) > _FAILURES_SHOWN:
         lines.append(f"  and {len(failures) - _FAILURES_SHOWN:,} more, which --log-file lists")
     lines.append("Finished work is kept. Fix the cause and run the same command again")
@@ -226,7 +260,7 @@ def refuse_failures(run: Run, failures: Sequence[Failure], skippable: bool) -> N
 def _pass(
     run: Run, tasks: Tasks[Unit], progress: Progress, units: Iterable[Unit], name: str, window: int | None
 ) -> list[Failure]:
-    lanes, failures, refusals = Lanes(units), [], 0
+    lanes, failures, outage = Lanes(units), [], Outage()
 
     def submit(unit: Unit, worker: str | None = None) -> None:
         call = unit.call()
@@ -241,15 +275,14 @@ def _pass(
         if error is None:
             run.record(result[0])
             progress.advance(unit.weight)
-            refusals = 0
+            outage.clear()
             if unit.lane and lanes:
                 submit(lanes.take(unit.lane), result[1])
             continue
         failures.append(Failure(unit.name, unit.covers, error))
         log.info("Failed: %s", failures[-1])
-        refusals += isinstance(error, StorageError)
-        if refusals >= OUTAGE and (lanes or tasks):
-            raise IncompleteError(f"Storage keeps failing. Finished work is kept. {error}", run.summary()) from error
+        if outage.is_shown_by(failures[-1]):
+            raise outage.error(run) from error
     return failures
 
 
@@ -291,8 +324,9 @@ class _Sealed:
 
 
 def _apply(*parts: Any) -> Any:
-    function, *arguments = (part.value if isinstance(part, _Sealed) else part for part in parts)
-    return function(*arguments)
+    lease, function, *arguments = (part.value if isinstance(part, _Sealed) else part for part in parts)
+    with under_lease(lease):
+        return function(*arguments)
 
 
 def _with_address(function: Callable[..., Receipt], *arguments: Any) -> tuple[Receipt, str]:

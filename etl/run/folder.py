@@ -9,19 +9,41 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import msgspec
 import zstandard
 
-from etl.base.errors import OutputError
+from etl.base.errors import OutputError, StorageError
 from etl.base.storage import Entry, Location, Where, Write, concurrently
 from etl.run.records import FORMAT, DataFile, Job, Manifest, Receipt, Rows
 
 T = TypeVar("T")
 JOB, MANIFEST, RECEIPTS, REJECTS = "job.json", "manifest.json", "receipts/", "rejects/"
 LEASES, SCRATCH, STAGING, UNSOUND = "leases/", "tmp/", "staging/", "unsound/"
+
+
+_lease: ContextVar[Location | None] = ContextVar("etl_lease", default=None)
+
+
+@contextmanager
+def under_lease(file: Location | None) -> Iterator[None]:
+    """Let a task publish only while its driver's lease is there.
+
+    Dask cannot stop a task that is running, so one from an interrupted run could otherwise write into the next job.
+    """
+    token = _lease.set(file)
+    try:
+        yield
+    finally:
+        _lease.reset(token)
+
+
+def _refuse_if_abandoned() -> None:
+    if (file := _lease.get()) and not file.stat():
+        raise StorageError(f"Cannot write under the lease {file}: the run that held it has ended.", writing=True)
 
 
 class FileWriter(io.RawIOBase):
@@ -104,6 +126,7 @@ class Folder:
         """Write the data file `name`, which appears only if the block ends without an error."""
         with (self.root / name).publish(self.state / SCRATCH) as write:
             yield FileWriter(name, write)
+            _refuse_if_abandoned()
 
     def commit(
         self,
@@ -123,6 +146,7 @@ class Folder:
         Each reject has at least `source`, `position`, `reason` and `detail`. `unlisted` counts rejected rows
         that cannot be named one by one.
         """
+        _refuse_if_abandoned()
         reasons = Counter(unlisted or {})
         packed, lines = io.BytesIO(), 0
         with zstandard.ZstdCompressor(write_checksum=True).stream_writer(packed, closefd=False) as stream:

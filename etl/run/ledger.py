@@ -37,7 +37,8 @@ class Tap:
     def __call__(self, frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
         ledger = rows.to_table(frame[_marks(frame.columns)])
         if self.folder is None:
-            _noted.get()[self.number] = (self.is_first, ledger)
+            # Dask may also run this by itself while it optimizes, as for the quantiles of a sort.
+            _noted.get({})[self.number] = (self.is_first, ledger)
         elif ledger.num_rows:
             ledger = _from(f"partition {(partition_info or {}).get('number', 0)}", ledger)
             mark = hashlib.sha256(repr(ledger.select([0, 1]).slice(0, 1).to_pylist()).encode())

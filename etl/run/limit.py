@@ -49,6 +49,12 @@ def commit_head(
     settled: Settled,
 ) -> Receipt:
     """Commit the rows that reach `tokens`. With `shorten`, the last is cut so that they hold exactly that many."""
+    return commit(unit, head_of(settled, tokens, shorten))
+
+
+def head_of(settled: Settled, tokens: int, shorten: Callable[[pa.Table, int], pa.Table] | None) -> Settled:
+    if not tokens:
+        return settled.head(0)
     counts = rows.token_counts(settled.kept)
     assert counts is not None
     last = int(np.searchsorted(np.cumsum(counts), tokens))
@@ -56,4 +62,14 @@ def commit_head(
     if shorten and room < counts[last]:
         row = shorten(head.kept.slice(last), room).cast(head.kept.schema)
         head = replace(head, kept=pa.concat_tables([head.kept.slice(0, last), row]))
-    return commit(unit, head)
+    return head
+
+
+def shortfall(run: Run, budget: int | None) -> list[str]:
+    """A note for the summary, if the job has fewer tokens than its budget."""
+    if budget is None or (short := budget - run.totals.counts["tokens"]) <= 0:
+        return []
+    cause = (
+        "with the skipped units lost, it is" if any(r.skipped for r in run.receipts.values()) else "the source ran out"
+    )
+    return [f"{cause} {short:,} tokens short of the budget of {budget:,} ({short / budget:.1%})"]

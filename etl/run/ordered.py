@@ -6,7 +6,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -14,7 +14,6 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import numpy.typing as npt
-import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import OutputError, UsageError
@@ -25,10 +24,11 @@ from etl.run.append import GrowingFile
 from etl.run.budget import Budget, last_rows, shuffled
 from etl.run.cluster import one_cluster
 from etl.run.controls import Controls
-from etl.run.execute import Call, Failure, open_tasks, refuse_failures
+from etl.run.execute import Call, Failure, Outage, open_tasks, refuse_failures
 from etl.run.folder import Folder
 from etl.run.frames import Feed, PartFormat, PartWriter
 from etl.run.ledger import Settled
+from etl.run.limit import head_of, shortfall
 from etl.run.pipeline import Pipeline
 from etl.run.plan import Plan
 from etl.run.protocol import Run, open_run
@@ -62,11 +62,14 @@ def write_in_order(
         digits = run.previous.plan["digits"] if run.previous else planning.digits_for(count, controls.digits or 5)
         stored = {"digits": digits, "inputs": [plan.stored() for plan in plans]}
         notes = [f"{count:,} splits to draw from", *frames.notes_of(pipelines)]
+        # Before `start`, which withdraws the manifest, so that a refusal leaves the output as it was.
+        file = GrowingFile(run) if single else None
         if summary := run.start(plan=stored, notes=notes):
             return summary
-        file = GrowingFile(run) if single else None
 
         def draw(usable: Sequence[Pipeline]) -> list[_Input]:
+            if file:
+                file.rewind()  # the file loses its name before any receipt goes
             # Where the budget stops is decided for all inputs together, so those units are always redone.
             run.withdraw(unit for unit, receipt in run.receipts.items() if receipt.state["last"])
             if file:
@@ -77,7 +80,7 @@ def write_in_order(
             return streams
 
         streams, used = frames.soundly(run, pipelines, draw)
-        notes, about = _outcome(streams, budget.tokens)
+        notes, about = _outcome(run, streams, budget.tokens)
         return run.finish(
             notes=[*notes, *frames.notes_of(used)],
             about={**about, **frames.about_of(used)},
@@ -145,7 +148,7 @@ class _Draw:
         self._run, self._inputs, self._budget, self._digits, self._file = run, inputs, budget, digits, file
         methods = sorted({method for each in inputs for method in each.pipeline.methods()})
         self._writer = PartWriter(run.folder, format, frames.schema_of(inputs[0].pipeline), methods)
-        self._step = 0
+        self._step, self._outage = 0, Outage()
         self._done = {(receipt.state["input"], receipt.state["index"]) for receipt in run.receipts.values()}
 
     @property
@@ -184,10 +187,16 @@ class _Draw:
     def _take(self, each: _Input) -> None:
         self._read_ahead()
         partition, counts, error = self._window.take((each.number, each.index), partial(each.feed.call, each.index))
+        if error is None:
+            self._outage.clear()
         if error is not None:
             failure = Failure(self._unit, planning.describe(each.partitions[each.index]), error)
             if not self._run.controls.skip:
                 refuse_failures(self._run, [*self._window.flush(), failure], skippable=True)
+            if self._outage.is_shown_by(failure):
+                self._window.flush()
+                self._run.withdraw(self._outage.units)
+                raise self._outage.error(self._run) from error
             self._write(each, Settled.nothing(), skipped=str(failure))
             each.advance(0)
         elif each.tokens + counts.sum() >= each.share:
@@ -216,9 +225,9 @@ class _Draw:
             assert each.last and self._budget
             tokens = int(each.last[1][:count].sum())
             total += tokens
-            shorten = next((stage.shorten for stage in each.pipeline.stages if stage.shorten), None)
+            shorten = next((stage.shorten for stage in reversed(each.pipeline.stages) if stage.shorten), None)
             excess = max(0, total - self._budget) if shorten else 0
-            self._write(each, each.last[0], partial(_head, count=count, excess=excess, shorten=shorten))
+            self._write(each, each.last[0], partial(head_of, tokens=tokens - excess, shorten=shorten))
             each.tokens += tokens - excess
 
     def _write(
@@ -273,15 +282,11 @@ def _plans(run: Run, pipelines: Sequence[Pipeline], budget: Budget) -> list[Plan
     return plans
 
 
-def _outcome(inputs: Sequence[_Input], budget: int | None) -> tuple[list[str], dict[str, Any]]:
+def _outcome(run: Run, inputs: Sequence[_Input], budget: int | None) -> tuple[list[str], dict[str, Any]]:
     if budget is None:
         return [], {}
     short = max(0, budget - sum(each.tokens for each in inputs))
-    notes = (
-        [f"the source ran out {short:,} tokens short of the budget of {budget:,} ({short / budget:.1%})"]
-        if short
-        else []
-    )
+    notes = shortfall(run, budget)
     mix = [
         {"input": _name(e.pipeline), "share": e.share, "tokens": e.tokens, "ran_dry": e.last is None} for e in inputs
     ]
@@ -307,15 +312,6 @@ def _predecessor(each: _Input, index: int) -> tuple[int, int] | None:
 def _row_tokens(settled: Settled) -> npt.NDArray[np.int64]:
     counts = rows.token_counts(settled.kept)
     return np.zeros(0, np.int64) if counts is None else counts
-
-
-def _head(settled: Settled, count: int, excess: int, shorten: Callable[[pa.Table, int], pa.Table] | None) -> Settled:
-    head = settled.head(count)
-    if not (excess and shorten):
-        return head
-    row = head.kept.slice(count - 1)
-    tokens = int(_row_tokens(replace(head, kept=row))[0]) - excess
-    return replace(head, kept=pa.concat_tables([head.kept.slice(0, count - 1), shorten(row, tokens).cast(row.schema)]))
 
 
 def _finish(writer: PartWriter, unit: str, settled: Settled, trim: Any, details: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import dask.dataframe as dd
 
 from etl.base import rows
-from etl.base.errors import InputError, OutputError, UsageError
+from etl.base.errors import InputError, OutputError, StorageError, UsageError
 from etl.base.sizes import plural
 from etl.base.storage import Where
 from etl.run import frames
@@ -20,6 +20,7 @@ from etl.run.controls import Controls
 from etl.run.execute import Failure, Unit, attempt, refuse_failures, settle_failures
 from etl.run.folder import Folder
 from etl.run.frames import Feed, PartFormat, PartWriter
+from etl.run.limit import shortfall
 from etl.run.passes import Passes, is_pass
 from etl.run.pieces import Piece
 from etl.run.pipeline import Pipeline
@@ -94,7 +95,11 @@ def write_parts(
 
         def set_apart(failures: Mapping[int, Failure]) -> None:
             names = list(plan.units)
-            blamed = [(names[n], f.error.source) for n, f in failures.items() if isinstance(f.error, InputError)]
+            blamed = [
+                (names[n], f.error.source)
+                for n, f in failures.items()
+                if isinstance(f.error, InputError | StorageError)
+            ]
             if source and any([plan.set_apart(unit, file) for unit, file in blamed]):  # noqa: C419 - each has an effect
                 if list(plan.units)[: len(names)] != names:  # passes know a partition by its number
                     run.withdraw(filter(is_pass, run.receipts))
@@ -114,7 +119,7 @@ def write_parts(
             frames.count_rows_lost_between_tasks(run)
         files = [file for receipt in run.receipts.values() for file in receipt.files]
         notes, about = format.describe(folder, files) if isinstance(format, StagedFormat) else ([], {})
-        notes = [*_shortfall(run, tokens), *([_held_out(run, files)] if sides else []), *notes]
+        notes = [*shortfall(run, tokens), *([_held_out(run, files)] if sides else []), *notes]
         return run.finish(notes=[*frames.notes_of(used), *notes], about={**frames.about_of(used), **about})
 
 
@@ -168,12 +173,6 @@ def _write(
         # A survey has set apart what it could, and its pieces go by the plan as it stands.
         set_apart({} if passes.count else {names.index(failure.unit): failure for failure in failures})
     settle_failures(run, failures)
-
-
-def _shortfall(run: Run, budget: int | None) -> list[str]:
-    if budget is None or (short := budget - run.totals.counts["tokens"]) <= 0:
-        return []
-    return [f"the source ran out {short:,} tokens short of the budget of {budget:,} ({short / budget:.1%})"]
 
 
 def _held_out(run: Run, files: Sequence[DataFile]) -> str:

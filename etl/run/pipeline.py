@@ -9,7 +9,7 @@ from typing import Any
 import dask.dataframe as dd
 import pandas as pd
 from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import Blockwise, Fused, MapPartitions, Projection, _DelayedExpr
+from dask.dataframe.dask_expr._expr import Blockwise, Fused, MapPartitions, Projection, Sample, Split, _DelayedExpr
 from dask.dataframe.dask_expr.io import FromMap
 
 from etl.base import rows
@@ -51,7 +51,7 @@ class Pipeline:
         """The one source, if each of its partitions becomes one partition of the result."""
         nodes = [node for node in self._nodes() if not _is_beside(node)]
         leaves = [node for node in nodes if not node.dependencies()]
-        if len(leaves) == 1 and all(isinstance(node, Blockwise) for node in nodes):
+        if len(leaves) == 1 and all(map(_treats_partitions_alike, nodes)):
             return step if isinstance(step := _step(leaves[0]), Source) else None
         return None
 
@@ -244,6 +244,11 @@ def _step(node: Any) -> Step | None:
     if isinstance(apply := _function(node), Apply):
         return apply.stage
     return None
+
+
+def _treats_partitions_alike(node: Any) -> bool:
+    # These two hold a random state for each partition, so the source cannot be planned again under them.
+    return isinstance(node, Blockwise) and not isinstance(node, Sample | Split)
 
 
 def _is_ours(node: Any) -> bool:

@@ -10,7 +10,6 @@ from typing import Any
 
 from etl.base.errors import OutputError, UsageError
 from etl.base.inputs import InputFile, Split
-from etl.base.sizes import plural
 from etl.run.stage import Source, Splits
 
 PART_DIGITS = 5
@@ -48,8 +47,7 @@ def refuse_duplicate_stems(files: Iterable[InputFile]) -> None:
 
 
 def describe(splits: Splits) -> str:
-    names = [split.file.name for split in splits]
-    return ", ".join(names[:3]) + (f" and {plural(len(names) - 3, 'more file')}" if names[3:] else "")
+    return ", ".join(split.file.name for split in splits)
 
 
 @dataclass

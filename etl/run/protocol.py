@@ -22,7 +22,7 @@ import msgspec
 from msgspec.structs import replace
 
 from etl.base.errors import IncompleteError, OutputError
-from etl.base.inputs import InputFile
+from etl.base.inputs import InputFile, is_hidden
 from etl.base.sizes import format_size, plural
 from etl.base.storage import Entry, Location, concurrently
 from etl.base.version import __version__
@@ -42,12 +42,14 @@ class _Inputs(list[Input]):
     """The records of a job's inputs, and a few of their locations, whose options no record may hold."""
 
     some: Sequence[Location] = ()
+    folders: Collection[str] = ()
 
 
 def inputs_of(files: Iterable[InputFile]) -> list[Input]:
     every = list(files)
     inputs = _Inputs(Input(file.name, file.size, file.version) for file in every)
     inputs.some = [file.location for file in every[:: len(every) // _INPUTS_CHECKED + 1]]
+    inputs.folders = {file.folder for file in every if file.folder}
     return inputs
 
 
@@ -60,6 +62,12 @@ def open_run(folder: Folder, job: Job, controls: Controls, growing: Collection[s
     for file in job.inputs:
         if folder.holds(file.path):
             raise OutputError(f"The input {file.path} lies inside the output {folder}. Choose another output.")
+    for place in getattr(job.inputs, "folders", ()):
+        if str(folder).startswith(f"{place}/") and not is_hidden(str(folder).removeprefix(place)):
+            raise OutputError(
+                f"The output {folder} lies inside the input folder {place}, so a second run would read it as input. "
+                "Choose another output, or name the input files with a glob."
+            )
     if not folder.single and folder.root.stat():
         raise OutputError(f"{folder} is a file, and this job writes a folder. Choose another output.")
     job = replace(job, options=_as_stored(job.options), job_id=controls.job_id)
@@ -85,7 +93,7 @@ class Run:
         self._earlier = folder.job() if JOB in self._state else None
         self._manifest = self._read_manifest()
         listed = {file.name for file in self._manifest.files} if self._manifest else None
-        if foreign := rerun.foreign_files(self._data, self._earlier, listed):
+        if foreign := rerun.foreign_files(self._data, self._earlier, listed, folder.single):
             raise OutputError(
                 f"{folder.root} holds {plural(len(foreign), 'file')} that etl did not write, such as {foreign[0]}. "
                 "Even --overwrite leaves those alone: move them, or choose another output."
@@ -107,6 +115,11 @@ class Run:
         self._broken = [receipt for receipt in found if receipt.unit not in self.receipts]
         self.totals = Totals(self.receipts.values())
         self._resumed = False
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether an earlier run completed this very job."""
+        return self._manifest is not None and not self._broken and self._is_unchanged(self._manifest)
 
     def changed_inputs(self) -> tuple[set[str], set[str]]:
         """The paths of the inputs that are new since the previous run, and of those that changed."""
@@ -175,6 +188,10 @@ class Run:
         self.folder.save(UNSOUND + quote(method, safe=""), b"\n")
         self.reload()
         self.withdraw(unit for unit, receipt in self.receipts.items() if method in receipt.methods)
+
+    @property
+    def lease_file(self) -> Location | None:
+        return self._lease.file if self._lease else None
 
     def landmarks(self) -> list[Location]:
         """Files that a worker must see. The lease exists only in this very output, not in another of its name."""

@@ -31,6 +31,10 @@ def refuse_other_job(previous: Job, job: Job, out: str, growing: Collection[str]
         old, new = previous.options.get(name), job.options.get(name)
         grew = name in growing and old is not None and new is not None and new > old
         if _essence(old) != _essence(new) and not grew:
+            if name == "columns" and isinstance(old, dict) and isinstance(new, dict):
+                old, new = (
+                    {k: v for k, v in one.items() if other.get(k) != v} for one, other in ((old, new), (new, old))
+                )
             option = name.replace("_", "-")
             raise OutputError(
                 f"{out} was written with {option} {_shown(old)}, and this run has {option} {_shown(new)}. {START_AGAIN}"
@@ -40,14 +44,20 @@ def refuse_other_job(previous: Job, job: Job, out: str, growing: Collection[str]
         raise OutputError(
             f"{out} holds data from {plural(len(gone), 'input')} that this run lacks, such as {gone[0]}. {START_AGAIN}"
         )
+    earlier = [file.path for file in previous.inputs]
+    known = set(earlier)
+    if [file.path for file in job.inputs if file.path in known] != earlier:
+        raise OutputError(f"{out} was written from the same inputs in another order. {START_AGAIN}")
 
 
-def foreign_files(data: Iterable[str], previous: Job | None, complete: Collection[str] | None) -> list[str]:
+def foreign_files(
+    data: Iterable[str], previous: Job | None, complete: Collection[str] | None, single: str | None = None
+) -> list[str]:
     """The files that no earlier job wrote. `complete` holds the names in the manifest, if there is one.
 
     Hidden files, such as those of a file browser or git, disturb no reader and are left alone.
     """
-    visible = [name for name in data if not any(part.startswith(".") for part in name.split("/"))]
+    visible = [name for name in data if name == single or not any(part.startswith(".") for part in name.split("/"))]
     if previous is None:
         return visible
     # Only numbered files are in a manifest. A job may write others, such as a data set card.

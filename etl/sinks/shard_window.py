@@ -15,7 +15,17 @@ from msgspec.structs import replace
 
 from etl.base.errors import IncompleteError, InputError
 from etl.base.storage import concurrently
-from etl.run.execute import ATTEMPTS, TASKS_PER_THREAD, Call, Failure, Tasks, open_tasks, outcome, settle_failures
+from etl.run.execute import (
+    ATTEMPTS,
+    TASKS_PER_THREAD,
+    Call,
+    Failure,
+    Outage,
+    Tasks,
+    open_tasks,
+    outcome,
+    settle_failures,
+)
 from etl.run.frames import Feed
 from etl.run.protocol import Run
 from etl.run.records import Receipt, Rows, Totals
@@ -125,6 +135,7 @@ class _Window:
         self._ready: deque[_Shard] = deque()
         self._assembling = 0
         self._commits: dict[futures.Future[Receipt], int] = {}
+        self._outage = Outage()
         self._attempts: Counter[str] = Counter()
         if not work.one_pass:
             self._take_stock()
@@ -252,10 +263,13 @@ class _Window:
         elif isinstance(tag, _Shard):  # --skip does not apply: its rows are counted as kept already
             message = f"{failure}\nFinished work is kept. Fix the cause and run the same command again."
             raise IncompleteError(message, self._run.summary()) from error
+        elif self._outage.is_shown_by(failure):
+            raise self._outage.error(self._run) from error
         else:
             settle_failures(self._run, [failure])
 
     def _on_commit(self, index: int, receipt: Receipt) -> None:
+        self._outage.clear()
         self._run.record(receipt)
         if (piece := Piece.of(receipt)).name:
             self._staged[index] = piece.samples

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import InputError, UsageError
-from etl.base.inputs import InputFile, Inputs, Split, as_locations, find_files
+from etl.base.inputs import InputFile, Inputs, Split, as_locations, distinct, find_files
 from etl.base.sizes import MIB, parse_size
 from etl.base.storage import Location, concurrently
 from etl.run.stage import Reader, Source, Splits
@@ -196,7 +196,7 @@ def _list(request: Request, pins: Mapping[str, str]) -> tuple[list[InputFile], d
 
     if request.selection != hub.Selection() and not any(map(hub.is_hub, request.places)):
         raise UsageError("--split, --config and --revision apply only to an input such as hf://datasets/OWNER/NAME.")
-    files: dict[str, InputFile] = {}
+    files: list[InputFile] = []
     commits = {}
     for place in request.places:
         if hub.is_hub(place):
@@ -205,8 +205,8 @@ def _list(request: Request, pins: Mapping[str, str]) -> tuple[list[InputFile], d
                 raise InputError(f"Found no {KINDS} files at {place}. Check the path, --config and --split.")
         else:
             found = find_files(place, wanted, KINDS)
-        files.update((file.name, file) for file in found)
-    return list(files.values()), commits
+        files += found
+    return distinct(files), commits
 
 
 def _survey(files: Sequence[InputFile], request: Request) -> dict[str, Survey]:
@@ -243,6 +243,11 @@ def _schema(files: Iterable[InputFile], surveys: Mapping[str, Survey], request: 
         for column in surveys[file.name].schema:
             if column.name not in rows.BOOKKEEPING:
                 kinds.setdefault(column.name, {}).setdefault(column.type, file)
+            elif request.columns is None or column.name in request.columns:
+                raise InputError(
+                    f"{file.name} has a column {column.name}, a name that etl uses for its own records. "
+                    "Rename it, or leave it out with etl.read's columns."
+                )
     fields = []
     for name, found in kinds.items():
         kind = typing.unify(found)

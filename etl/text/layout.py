@@ -43,9 +43,9 @@ def lay_out(texts: Ragged, framing: Framing, max_length: int | None, padded: boo
     mask = None
     if width:
         places = np.arange(width, dtype=np.int32)[:: -1 if framing.pads_left else 1].copy()
-        mask = _lists(offsets, (places < (body + specials).astype(np.int32)[:, None]).view(np.int8).ravel())
-    return TokenRows(_lists(offsets, ids.cast(dtype)), mask, body < lengths)
+        mask = as_lists(offsets, (places < (body + specials).astype(np.int32)[:, None]).view(np.int8).ravel())
+    return TokenRows(as_lists(offsets, ids.cast(dtype)), mask, body < lengths)
 
 
-def _lists(offsets: npt.NDArray[np.int64], values: pa.Array | npt.NDArray[np.int8]) -> pa.ListArray:
+def as_lists(offsets: npt.NDArray[np.int64], values: pa.Array | npt.NDArray[np.int8]) -> pa.ListArray:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)

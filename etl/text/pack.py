@@ -17,6 +17,7 @@ from etl.run.pieces import by_side, divide
 from etl.run.stage import CorpusStage, Stage, empty_table
 from etl.text.bins import best_fit, concatenate
 from etl.text.characters import Indices
+from etl.text.layout import as_lists
 
 LAYOUTS = {"packed": concatenate, "best-fit": best_fit}
 PART_TOKENS = 1 << 23
@@ -106,9 +107,9 @@ class _PackRows(Stage):
         starts = np.arange(len(used) + 1) * self.width
         table = pa.table(
             {
-                IDS: _lists(starts, ids.ravel()),
-                "attention_mask": _lists(starts, mask.ravel().view(np.int8)),
-                "document_lengths": _lists(plan.bounds, plan.lengths.astype(np.int32)),
+                IDS: as_lists(starts, ids.ravel()),
+                "attention_mask": as_lists(starts, mask.ravel().view(np.int8)),
+                "document_lengths": as_lists(plan.bounds, plan.lengths.astype(np.int32)),
             }
         )
         if rows.SPLIT in documents.column_names:
@@ -158,8 +159,4 @@ def _cut_tokens(table: pa.Table, start: int, stop: int) -> pa.Table:
     first, last = np.searchsorted(offsets, start, side="right") - 1, np.searchsorted(offsets, stop)
     table = table.slice(first, last - first)
     bounds = np.clip(offsets[first : last + 1], start, stop) - offsets[first]
-    return rows.with_column(table, IDS, _lists(bounds, np.asarray(pc.list_flatten(table[IDS]))))
-
-
-def _lists(offsets: Indices, values: Any) -> pa.Array:
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
+    return rows.with_column(table, IDS, as_lists(bounds, np.asarray(pc.list_flatten(table[IDS]))))

@@ -93,3 +93,17 @@ def test_counts_and_sizes_parse_as_people_write_them():
     for wrong in ("", "0", "-5", "1.5", "1,5B", "25GB", "many"):
         with pytest.raises(etl.UsageError):
             parse_count(wrong)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://KEY:ab/cd+ef@bucket/a.jsonl", "s3://bucket/a.jsonl"),
+        ("az://box/a.jsonl?sv=1&sig=abc", "az://box/a.jsonl"),
+        ("s3://bucket/part-?.jsonl", "s3://bucket/part-?.jsonl"),
+        ("hf://datasets/lab/corpus@v1/a.jsonl", "hf://datasets/lab/corpus@v1/a.jsonl"),
+        ("http://127.0.0.1:80/me@home/a.jsonl", "http://127.0.0.1:80/me@home/a.jsonl"),
+    ],
+)
+def test_only_the_secret_parts_of_a_url_are_hidden(url, shown):
+    assert str(Location.of(url)) == shown

@@ -207,3 +207,20 @@ def test_a_shuffle_keeps_each_compressed_stream_in_order():
     order = shuffled(plan, 0)
     assert order != plan and len(order) == len(plan)
     assert all([splits[0].start for splits in order if splits[0].file == file] == list(range(5)) for file in files)
+
+
+@pytest.mark.parametrize("edit", [lambda lines: lines[::-1], lambda lines: [*lines, b'{"text": "mine"}\n']])
+def test_a_single_file_that_the_user_edited_is_not_extended(sample, tmp_path, edit):
+    sample("one.jsonl", 10_000)
+    file = tmp_path / "one.jsonl"
+    file.write_bytes(edited := b"".join(edit(file.read_bytes().splitlines(keepends=True))))
+    with pytest.raises(etl.OutputError, match="has changed since etl wrote it"):
+        sample("one.jsonl", 20_000)
+    assert file.read_bytes() == edited
+
+
+def test_a_single_file_can_be_hidden_or_read_with_its_folder(sample, tmp_path):
+    (tmp_path / ".mine.jsonl").write_text("mine")
+    with pytest.raises(etl.OutputError, match="did not write"):
+        sample(".mine.jsonl", 1000)
+    assert sample("data/one.jsonl", 1000).rows.kept == len(etl.read(tmp_path / "data").compute())

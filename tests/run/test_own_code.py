@@ -7,7 +7,8 @@ import pytest
 
 import etl
 from etl.run import audit
-from etl.run.folder import Folder
+from etl.run.folder import Folder, under_lease
+from etl.run.lease import Lease
 from tests.support import digests, documents, manifest, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -138,3 +139,29 @@ def test_stages_also_compute_without_a_sink(docs, small):
     assert len(tokens.head(3)) == 3
     assert tokens["_reason"].dropna().compute().tolist() == ["bad_json"]
     assert etl.count_tokens(docs, small)["_tokens"].sum().compute() > 0
+
+
+@pytest.mark.parametrize(
+    "order", [lambda frame: frame.sort_values("id"), lambda frame: frame.set_index("id", drop=False)]
+)
+def test_steps_that_compute_while_dask_optimizes_work(docs, tmp_path, order):
+    summary = etl.write_parquet(order(docs), tmp_path / "out")
+    assert pd.read_parquet(tmp_path / "out")["id"].tolist() == list(range(120))
+    assert (summary.rows.read, summary.rows.rejected) == (121, {"bad_json": 1})
+
+
+def test_a_random_sample_can_be_tokenized(docs, small, tmp_path):
+    summary = etl.write_parquet(etl.tokenize(docs.sample(frac=0.5, random_state=1), small), tmp_path / "out")
+    assert summary.rows.read == 121 and 50 < summary.rows.kept < 70
+
+
+def test_a_task_of_an_ended_run_cannot_write_into_the_next(tmp_path):
+    folder = Folder.at(tmp_path / "out")
+    with Lease(folder) as lease:
+        pass
+    with under_lease(lease.file):
+        with pytest.raises(etl.StorageError, match="has ended"), folder.create("part-00000.jsonl") as file:
+            file.write(b"late")
+        with pytest.raises(etl.StorageError, match="has ended"):
+            folder.commit("part-00000")
+    assert folder.listing() == ({}, {})

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import threading
 import time
 
 import msgspec
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 import etl
+from etl.base.retry import explained
 from etl.run import audit, lease
 from etl.run.folder import Folder
 from tests.support import digests, documents, manifest, write_jsonl
@@ -250,3 +252,52 @@ def test_a_newer_format_is_refused(job, out):
     (out / ".etl/job.json").write_text(json.dumps({**stored, "format": 2}))
     with pytest.raises(etl.OutputError, match="newer etl"):
         job()
+
+
+def test_the_same_inputs_in_another_order_are_refused(job, corpus):
+    job([corpus / "0.jsonl", corpus / "1.jsonl"])
+    with pytest.raises(etl.OutputError, match="another order"):
+        job([corpus / "1.jsonl", corpus / "0.jsonl"])
+
+
+def test_an_output_inside_an_input_folder_is_refused_at_once(corpus):
+    with pytest.raises(etl.OutputError, match="inside the input folder"):
+        etl.write_parquet(etl.read(corpus), corpus / "out")
+    assert etl.write_parquet(etl.read(corpus / "*.jsonl"), corpus / "out").complete
+
+
+def test_an_unfinished_output_is_no_input(job, out, tmp_path):
+    job()
+    (out / ".etl/manifest.json").unlink()
+    (out / "train").mkdir()
+    for place in (out, out / "train", tmp_path):
+        with pytest.raises(etl.InputError, match="out is the output of an unfinished job"):
+            etl.read(place)
+
+
+def test_skipping_an_unreadable_file_spares_its_group_and_names_it(tmp_path, out):
+    files = [write_jsonl(tmp_path / f"small/{n}.jsonl", documents(2, n)) for n in range(10)]
+    docs = etl.read(files)
+    files[1].unlink()
+    summary = etl.write_parquet(docs, out, skip=True)
+    assert summary.rows.kept == 18 and "1.jsonl" in summary.skipped[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"order": "shuffled"}], ids=["any order", "ordered"])
+def test_skip_does_not_accept_an_outage(tmp_path, out, options):
+    path = write_jsonl(tmp_path / "a.jsonl", documents(400))
+
+    def fail_while_down(frame):
+        with explained("read it"):
+            if (tmp_path / "down").exists():
+                raise ConnectionError(threading.Lock())  # like a client's error, it cannot be pickled
+        return frame
+
+    docs = etl.read(path, split_size=8000)
+    docs = docs.map_partitions(fail_while_down, meta=docs._meta)
+    (tmp_path / "down").touch()
+    with pytest.raises(etl.IncompleteError, match="Storage keeps failing"):
+        etl.write_parquet(docs, out, skip=True, job_id="v1", **options)
+    (tmp_path / "down").unlink()
+    summary = etl.write_parquet(docs, out, skip=True, job_id="v1", **options)
+    assert (summary.rows.kept, summary.skipped) == (400, [])

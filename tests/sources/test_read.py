@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 import etl
 from etl.base import rows
+from etl.base.inputs import InputFile, distinct
+from etl.base.storage import Location
 from etl.run.pipeline import Pipeline
 from etl.sources import cursors, lines
 from etl.sources.parquet import row_edges
@@ -244,3 +246,26 @@ def test_only_the_needed_columns_are_read(tmp_path, small, client):
 def test_partitions_are_sized_by_the_padded_rows_that_they_become(tmp_path, small):
     docs = etl.read(saved(tmp_path / "a.txt", b"y" * 200_000 + b"\n" + b"word\n" * 250_000))
     assert 250_000 / etl.tokenize(docs, small, max_length=4096).npartitions * 4096 * 5 <= 64 * 2**20
+
+
+@pytest.mark.parametrize("inputs", ["in", "in/*", "in/**/*.jsonl"])
+def test_a_linked_folder_is_read(tmp_path, inputs):
+    write_jsonl(tmp_path / "in/a.jsonl", ["here"])
+    write_jsonl(tmp_path / "else/b.jsonl", ["there"])
+    (tmp_path / "in/more").symlink_to(tmp_path / "else")
+    assert load(tmp_path / inputs)["text"].to_pylist() == ["here", "there"]
+    (tmp_path / "in/gone.jsonl").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(etl.InputError, match="broken link"):
+        etl.read(tmp_path / inputs)
+
+
+def test_inputs_that_differ_only_in_a_hidden_part_are_refused():
+    with pytest.raises(etl.InputError, match="Two inputs"):
+        distinct(InputFile(Location(f"http://127.0.0.1/a.jsonl?part={n}"), 1, "") for n in (1, 2))
+
+
+def test_a_column_with_a_reserved_name_is_refused_rather_than_lost(tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"text": "a", "_source": "crawl"}])
+    with pytest.raises(etl.InputError, match="has a column _source"):
+        etl.read(path)
+    assert load(path, columns=["text"])["text"].to_pylist() == ["a"]
