@@ -50,7 +50,7 @@ def etl(command, source, *flags):
 
 def datatrove(job, source):
     """Time datatrove. Gives the seconds and the texts that it kept."""
-    python = peer("datatrove-clean", "datatrove[processing]==0.10.1", "spacy", "orjson", "pyarrow")
+    python = peer("datatrove-clean", "datatrove[processing]==0.10.1", "tokenizers<0.24", "spacy", "orjson", "pyarrow")
     out, script = scratch("clean-datatrove"), Path(__file__).with_name("clean_datatrove.py")
     run = measure([python, script, job, source, out, WORKERS], out=out, env={"OPENBLAS_NUM_THREADS": "1"})
     return run.seconds, set(texts_in(out / "kept"))

@@ -99,7 +99,7 @@ def main():
     figures = {"etl_working_s": large.working, "bare_loop_s": floor.working, "times_the_time": over}
     report("The same, without start-up", **figures, target="at most 1.4 times", met=over <= 1.4)
 
-    python = peer("datatrove-clean", "datatrove[processing]==0.10.1", "spacy", "orjson", "pyarrow")
+    python = peer("datatrove-clean", "datatrove[processing]==0.10.1", "tokenizers<0.24", "spacy", "orjson", "pyarrow")
     definition = tokenizer_folder(GPT2) / "tokenizer.json"
     trove = measure([python, PEERS / "datatrove_tokenize.py", english, scratch("datatrove"), definition], repeats=1)
     report("GPT-2, 103 MB, datatrove (unpadded)", datatrove_s=trove.seconds, times=trove.seconds / us.seconds)

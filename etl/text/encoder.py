@@ -82,8 +82,7 @@ class Encoder:
                 raise
             log.info("%s left a batch to the reference: %s", self.name, error)
             return self.reference.encode(texts)
-        size, characters = (pc.sum(measure(texts)).as_py() or 0 for measure in (pc.binary_length, pc.utf8_length))
-        self._cached += self._engine.cache_growth * (1.5 * (size - characters) + size / _SPACED_TEXT_DISCOUNT)
+        self._cached += self._engine.cache_growth * _cache_load(texts)
         if len(doubtful := self._engine.doubtful(texts, result)):
             return _replace_rows(result, doubtful, self.reference.encode(texts.take(doubtful)))
         return result
@@ -98,6 +97,15 @@ def encoder_for(definition: Definition, engine: str) -> Encoder:
     if encoder is None or (encoder.definition.sha256, encoder.name) != (definition.sha256, engine):
         encoder = _local.encoder = Encoder(definition, engine)
     return encoder
+
+
+def _cache_load(texts: pa.Array) -> float:
+    """About how many bytes of these texts are new to a cache. A few rows tell the script well enough."""
+    some = texts.slice(0, len(texts) // 8 + 1)
+    size, seen, characters = (
+        pc.sum(n).as_py() or 0 for n in (pc.binary_length(texts), pc.binary_length(some), pc.utf8_length(some))
+    )
+    return float(size * (1.5 * (1 - characters / max(1, seen)) + 1 / _SPACED_TEXT_DISCOUNT))
 
 
 def _rows_to_check(sizes: npt.NDArray[np.int64]) -> npt.NDArray[np.intp]:

@@ -125,7 +125,7 @@ def cluster_flag(tmp_path, **changes):
 
 @pytest.mark.parametrize("job", ["tokenize", "images"])
 def test_a_job_outlives_its_cancelled_workers_and_gives_the_local_bytes(slurm, tmp_path, small_tokenizer, client, job):
-    command = commands.prepare(job, tmp_path, small_tokenizer, scale=8)
+    command = commands.prepare(job, tmp_path, small_tokenizer, scale=40 if job == "images" else 12)
     run_etl(*command, "-o", tmp_path / "local", "--scheduler", client.scheduler.address)
     log = tmp_path / "log"
     driver = start_etl(*command, "-o", tmp_path / "out", *cluster_flag(tmp_path), "--log-file", log, env=slurm)
