@@ -46,20 +46,21 @@ def fetch_images(
     *,
     storage_options: Mapping[str, Any] | None = None,
     rows_per_task: int = ROWS_PER_TASK,
-    notice_outage: bool = True,
+    stop_on_outage: bool = True,
     **options: Any,
 ) -> dd.DataFrame:
     """Add each row's image as the column `image_bytes`, from the prefix `images` or else from its URL.
 
     `options` are `id_column`, `url_column`, `caption_column`, `concurrency`, `connections_per_host`, `timeout`,
-    `retries`, `max_redirects`, `max_bytes` and `allow_private_hosts`, as `etl images` has them.
+    `retries`, `max_redirects`, `max_bytes` and `allow_private_hosts`, as `etl images` has them. When no host answers
+    any more, the job stops and blames no row. Without `stop_on_outage`, those rows are rejected instead.
 
     >>> rows = etl.read("meta/").pipe(etl.fetch_images, "s3://raw/laion/{part}/")
     >>> etl.write_shards(rows.pipe(etl.convert_images, resize=256), "shards/")
     """
     frame, columns = _prepared(frame, options, Fetching)
     prefix = None if images is None else Location.of(images, storage_options)
-    stage = Fetch(columns, prefix, Fetching(**options), notice_outage)
+    stage = Fetch(columns, prefix, Fetching(**options), stop_on_outage)
     stage.require(frame)
     indexes = dask.delayed(_list_all)(stage.prefixes(sources_of(frame)))
     return stage.lift(in_small_partitions(frame, rows_per_task), indexes)
@@ -112,7 +113,7 @@ class Fetch(Stage):
     columns: Columns
     images: Location | None
     fetching: Fetching
-    notice_outage: bool
+    stop_on_outage: bool
 
     def options(self) -> dict[str, Any]:
         # Limits are left out, so that a retry may raise them.
@@ -147,7 +148,7 @@ class Fetch(Stage):
         """`then` of the image of each row that is still in, by its place in `table`."""
         wanted = np.flatnonzero(rows.alive(table)).tolist()
         if self.images is None:
-            results = traffic().download([described[i] for i in wanted], then, self.fetching, self.notice_outage)
+            results = traffic().download([described[i] for i in wanted], then, self.fetching, self.stop_on_outage)
         else:
             sources = table[rows.SOURCE].to_pylist()
             listed = {source: indexes[self._part(source)] for source in {sources[i] for i in wanted}}

@@ -61,13 +61,13 @@ class Traffic:
         atexit.register(lambda: asyncio.run_coroutine_threadsafe(self._close(), self._loop).result())
 
     def download(
-        self, rows: Sequence[Row], then: Callable[[bytes], T], options: Fetching, notice_outage: bool
+        self, rows: Sequence[Row], then: Callable[[bytes], T], options: Fetching, stop_on_outage: bool
     ) -> list[T | Failure]:
         """`then` of the body at each row's URL."""
         worker = _worker()
         workers = len(sync(worker.loop, worker.scheduler.ncores)) if worker else 1
         per_host = max(1, options.connections_per_host // max(1, workers))
-        return self._wait(self._download(rows, then, options, per_host, notice_outage), yields=worker is not None)
+        return self._wait(self._download(rows, then, options, per_host, stop_on_outage), yields=worker is not None)
 
     def read(
         self, rows: Sequence[tuple[Row, Listed]], then: Callable[[bytes], T], options: Fetching
@@ -103,7 +103,7 @@ class Traffic:
         return future.result()
 
     async def _download(
-        self, rows: Sequence[Row], then: Callable[[bytes], T], options: Fetching, per_host: int, notice_outage: bool
+        self, rows: Sequence[Row], then: Callable[[bytes], T], options: Fetching, per_host: int, stop_on_outage: bool
     ) -> list[T | Failure]:
         if options not in self._downloaders:
             self._downloaders[options] = Downloader(options, self._room)
@@ -113,7 +113,7 @@ class Traffic:
         heard = time.monotonic()
 
         async def judge() -> None:
-            if notice_outage and faults and await web.is_cut_off(len(faults)):
+            if stop_on_outage and faults and await web.is_cut_off(len(faults)):
                 raise StorageError(
                     f"No host answers any more ({faults[-1].reason}: {faults[-1].detail}), so no row is blamed. "
                     "Check the network. If these links really are all dead, pass --max-missing 1."

@@ -98,7 +98,7 @@ class ImageJob:
 
     def _write(self, metadata: dd.DataFrame, controls: Controls) -> Summary:
         columns, sources = find_columns(metadata, **self.naming), sources_of(metadata)
-        fetch = Fetch(columns, self.images, self.fetching, notice_outage=self.max_missing < 1)
+        fetch = Fetch(columns, self.images, self.fetching, stop_on_outage=self.max_missing < 1)
         fetch.require(metadata)
         convert = Convert(columns, self.conversion, parts.labels_for(sources))
         prefixes, folder = fetch.prefixes(sources), Folder.at(self.out)
@@ -120,7 +120,7 @@ class ImageJob:
             nonlocal retrying
             retrying = True  # These rows have failed before, so it is no sign of an outage if they all fail again.
             nested = replace(columns, nested=True)
-            stage = FetchAndConvert(replace(fetch, columns=nested, notice_outage=False), convert)
+            stage = FetchAndConvert(replace(fetch, columns=nested, stop_on_outage=False), convert)
             return stage.lift(Failed(run.folder, ledger, chosen, self.rows_per_task).frame(), indexes())
 
         def check(rows: Rows) -> None:

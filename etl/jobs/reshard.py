@@ -22,7 +22,7 @@ from etl.base.storage import Where
 from etl.jobs.reshard_stream import ShardState, ShardStream, warnings_of
 from etl.run.controls import ControlOptions, Controls
 from etl.run.folder import JOB, Folder
-from etl.run.protocol import Run, inputs_of, open_run
+from etl.run.protocol import Run, open_run
 from etl.run.records import Job, Receipt
 from etl.run.request import requested, spill_directory
 from etl.run.summary import Summary
@@ -46,7 +46,7 @@ def reshard(
     group_by: str = "key",
     folder_depth: int | None = None,
     copy_links: bool = False,
-    spill_dir: str | None = None,
+    spill_dir: str | os.PathLike[str] | None = None,
     **options: Unpack[ControlOptions],
 ) -> Summary:
     """Split or merge tar archives into shards, with every member unchanged and no sample torn apart.
@@ -60,11 +60,11 @@ def reshard(
     folder = shard_folder(out, controls)
     files = _in_job_order(find_archives(archives, controls.storage_options), folder, controls)
     decisive = {**fmt.options(), "group_by": group_by, "folder_depth": folder_depth, "copy_links": copy_links}
-    job = Job(command="reshard", options=decisive, inputs=inputs_of(files), names=file_names(fmt))
-    spill_dir = spill_dir or spill_directory()
+    job = Job(command="reshard", options=decisive, names=file_names(fmt))
+    spill_dir = os.fspath(spill_dir) if spill_dir else spill_directory()
     source = Archives(dict(enumerate(files)), grouping, copy_links, controls.skip, spill_dir)
 
-    with open_run(folder, job, controls) as run:
+    with open_run(folder, job, files, controls) as run:
         digits = run.previous.plan["digits"] if run.previous else _digits(source, fmt, controls)
         fmt = replace(fmt, digits=digits)
         notes = [f"the first shard is {fmt.name(0)}"]

@@ -14,7 +14,7 @@ from etl.run import rerun
 from etl.run.folder import JOB, MANIFEST, Folder
 from etl.run.lease import Lease, holders
 from etl.run.records import DataFile, Receipt, Totals
-from etl.run.summary import Summary
+from etl.run.summary import Summary, summary_of_manifest, summary_of_totals
 
 Inspect = Callable[[Location, DataFile], str | None]
 """Reads a file as its format, and gives what is wrong with it."""
@@ -52,7 +52,7 @@ def status(folder: Folder) -> Summary:
     if MANIFEST in state:
         manifest = folder.manifest()
         if all(rerun.is_present(file, data) for file in manifest.files):
-            return Summary.of_manifest(manifest, str(folder), "complete")
+            return summary_of_manifest(manifest, str(folder), "complete")
     job = folder.job()
     receipts = [receipt for receipt in folder.receipts(state) if rerun.is_whole(receipt, data, state)]
     driver = next((holder for holder in holders(folder).values() if holder.is_alive()), None)
@@ -60,7 +60,7 @@ def status(folder: Folder) -> Summary:
     if MANIFEST in state:
         notes.append("files of the manifest are missing or have changed; `etl verify` names them")
     notes.append(f"process {driver.pid} on {driver.host} is at work" if driver else "run the same command to resume")
-    return Summary.of_totals(Totals(receipts), job.command, str(folder), "running" if driver else "unfinished", notes)
+    return summary_of_totals(Totals(receipts), job.command, str(folder), "running" if driver else "unfinished", notes)
 
 
 def recorded_files(

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.base.errors import OutputError, UnsoundError, UsageError
+from etl.base.inputs import InputFile
 from etl.run import plan as planning
 from etl.run.cluster import active_cluster
 from etl.run.controls import Controls
@@ -23,7 +24,7 @@ from etl.run.ledger import TAP_UNIT, Settled, Tap, settle
 from etl.run.pieces import StagedRows
 from etl.run.pipeline import Partitions, Pipeline, merged_options
 from etl.run.plan import Plan
-from etl.run.protocol import Run, inputs_of
+from etl.run.protocol import Run
 from etl.run.records import Job, Receipt
 from etl.run.rerun import START_AGAIN
 from etl.run.stage import Source, Splits, empty_table
@@ -150,15 +151,17 @@ def describe_job(
     stages = [stage.name for stage in first.stages]
     own_code = any(pipeline.has_own_code for pipeline in pipelines)
     steps = merged_options(pipeline.options() for pipeline in pipelines)
-    files = {file.name: file for pipeline in pipelines for source in pipeline.sources for file in source.files}
     columns = {field.name: str(field.type) for field in schema}
     return Job(
         command=_command(stages, options),
         options={**steps, **options, **({"format": format.suffix.lstrip(".")} if format else {}), "columns": columns},
-        inputs=inputs_of(files.values()),
         names=names,
         own_code=own_code,
     )
+
+
+def inputs_of(pipelines: Sequence[Pipeline]) -> list[InputFile]:
+    return list({file.name: file for each in pipelines for source in each.sources for file in source.files}.values())
 
 
 def _command(stages: Sequence[str], options: Mapping[str, Any]) -> str:

@@ -56,7 +56,7 @@ def write_in_order(
     mix = [[_name(p), str(fraction)] for p, fraction in zip(pipelines, fractions, strict=True)] if inputs[1:] else None
     options = {"tokens": budget.tokens, "order": budget.order, "seed": budget.seed, "weights": mix}
     job = frames.describe_job(pipelines, format, names, options)
-    with one_cluster(), open_run(folder, job, controls, growing=["tokens"]) as run:
+    with one_cluster(), open_run(folder, job, frames.inputs_of(pipelines), controls, growing=["tokens"]) as run:
         plans = _plans(run, pipelines, budget)
         count = sum(len(plan.units) for plan in plans)
         digits = run.previous.plan["digits"] if run.previous else planning.digits_for(count, controls.digits or 5)

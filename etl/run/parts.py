@@ -87,7 +87,7 @@ def write_parts(
     sides = f"({rows.TRAIN}|{rows.VALIDATION})/" if rows.SPLIT in frame.columns else ""
     names = rf"{sides}({'|'.join(stems)})-\d+({'|'.join(map(re.escape, suffixes))})"
     job = frames.describe_job([pipeline], None, names, {"name_by_input": name_by_input, "tokens": tokens, **options})
-    with one_cluster(), open_run(folder, job, controls) as run:
+    with one_cluster(), open_run(folder, job, frames.inputs_of([pipeline]), controls) as run:
         plan, stale = _plan(run, pipeline, source, name_by_input, moves_rows)
         units = None if whole or moves_rows else len(plan.units)
         if summary := run.start(plan=plan.stored(), units=units, stale=stale, notes=frames.notes_of([pipeline])):

@@ -1,6 +1,6 @@
 """The commit protocol, as the driver sees it.
 
-with open_run(folder, job, controls) as run:
+with open_run(folder, job, inputs, controls) as run:
     if nothing_to_do := run.start():
         return nothing_to_do
     execute(run, [unit for unit in units if unit.name not in run.receipts])
@@ -32,37 +32,24 @@ from etl.run.folder import JOB, LEASES, MANIFEST, RECEIPTS, REJECTS, SCRATCH, ST
 from etl.run.lease import Lease
 from etl.run.progress import Progress
 from etl.run.records import DataFile, Input, Job, Manifest, Receipt, Totals
-from etl.run.summary import Summary
+from etl.run.summary import Summary, summary_of_manifest, summary_of_totals
 
 _INPUTS_CHECKED = 4
 _LIBRARIES = ("dask", "pandas", "pyarrow", "transformers", "tokenizers", "zstandard", "pillow")
 
 
-class _Inputs(list[Input]):
-    """The records of a job's inputs, and a few of their locations, whose options no record may hold."""
-
-    some: Sequence[Location] = ()
-    folders: Collection[str] = ()
-
-
-def inputs_of(files: Iterable[InputFile]) -> list[Input]:
-    every = list(files)
-    inputs = _Inputs(Input(file.name, file.size, file.version) for file in every)
-    inputs.some = [file.location for file in every[:: len(every) // _INPUTS_CHECKED + 1]]
-    inputs.folders = {file.folder for file in every if file.folder}
-    return inputs
-
-
 @contextmanager
-def open_run(folder: Folder, job: Job, controls: Controls, growing: Collection[str] = ()) -> Iterator[Run]:
-    """Hold `folder` for `job`, or refuse. Nothing that an earlier job wrote changes before `Run.start`.
+def open_run(
+    folder: Folder, job: Job, inputs: Sequence[InputFile], controls: Controls, growing: Collection[str] = ()
+) -> Iterator[Run]:
+    """Hold `folder` for `job` on `inputs`, or refuse. Nothing that an earlier job wrote changes before `Run.start`.
 
     `growing` names the options that a later run may raise.
     """
-    for file in job.inputs:
-        if folder.holds(file.path):
-            raise OutputError(f"The input {file.path} lies inside the output {folder}. Choose another output.")
-    for place in getattr(job.inputs, "folders", ()):
+    for file in inputs:
+        if folder.holds(file.name):
+            raise OutputError(f"The input {file.name} lies inside the output {folder}. Choose another output.")
+    for place in {file.folder for file in inputs if file.folder}:
         if str(folder).startswith(f"{place}/") and not is_hidden(str(folder).removeprefix(place)):
             raise OutputError(
                 f"The output {folder} lies inside the input folder {place}, so a second run would read it as input. "
@@ -70,24 +57,32 @@ def open_run(folder: Folder, job: Job, controls: Controls, growing: Collection[s
             )
     if not folder.single and folder.root.stat():
         raise OutputError(f"{folder} is a file, and this job writes a folder. Choose another output.")
-    job = replace(job, options=_as_stored(job.options), job_id=controls.job_id)
+    records = [Input(file.name, file.size, file.version) for file in inputs]
+    job = replace(job, options=_as_stored(job.options), inputs=records, job_id=controls.job_id)
     if controls.dry_run or not (folder.state / JOB).stat():
         # A folder that is refused must not be left with a lease in it.
-        run = Run(folder, job, controls, growing, None)
+        run = Run(folder, job, inputs, controls, growing, None)
         if controls.dry_run:
             yield run
             return
     with Lease(folder) as lease:
-        yield Run(folder, job, controls, growing, lease)
+        yield Run(folder, job, inputs, controls, growing, lease)
 
 
 class Run:
     """One driver's turn at a job."""
 
     def __init__(
-        self, folder: Folder, job: Job, controls: Controls, growing: Collection[str], lease: Lease | None
+        self,
+        folder: Folder,
+        job: Job,
+        inputs: Sequence[InputFile],
+        controls: Controls,
+        growing: Collection[str],
+        lease: Lease | None,
     ) -> None:
         self.folder, self.job, self.controls, self._lease = folder, job, controls, lease
+        self._some_inputs = [file.location for file in inputs[:: len(inputs) // _INPUTS_CHECKED + 1]]
         self._began = time.monotonic()
         self._data, self._state = folder.listing()
         self._earlier = folder.job() if JOB in self._state else None
@@ -140,7 +135,7 @@ class Run:
         if self._manifest and not outdated and self._is_unchanged(self._manifest):
             if not self.controls.dry_run:
                 self._clear(self._state, STAGING, SCRATCH)
-            return Summary.of_manifest(self._manifest, str(self.folder), "already complete")
+            return summary_of_manifest(self._manifest, str(self.folder), "already complete")
         if self.controls.dry_run:
             size = format_size(sum(file.bytes for file in self.job.inputs))
             work = "" if units is None else f" in {plural(units, 'unit')}, {len(self.receipts):,} of them done"
@@ -195,7 +190,7 @@ class Run:
 
     def landmarks(self) -> list[Location]:
         """Files that a worker must see. The lease exists only in this very output, not in another of its name."""
-        return [*([self._lease.file] if self._lease else []), *getattr(self.job.inputs, "some", ())]
+        return [*([self._lease.file] if self._lease else []), *self._some_inputs]
 
     def check_lease(self) -> None:
         if self._lease:
@@ -205,7 +200,7 @@ class Run:
         return Progress(label or self.job.command, self.totals, total, done, self.controls.progress)
 
     def summary(self, status: str = "unfinished", notes: Sequence[str] = ()) -> Summary:
-        return Summary.of_totals(self.totals, self.job.command, str(self.folder), status, list(notes))
+        return summary_of_totals(self.totals, self.job.command, str(self.folder), status, list(notes))
 
     def finish(
         self,
@@ -260,7 +255,7 @@ class Run:
         )
         self.folder.save(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
         self._clear(state, STAGING, SCRATCH)
-        return Summary.of_manifest(manifest, str(self.folder), "complete")
+        return summary_of_manifest(manifest, str(self.folder), "complete")
 
     def _read_manifest(self) -> Manifest | None:
         try:

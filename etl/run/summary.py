@@ -30,29 +30,6 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
-    @classmethod
-    def of_manifest(cls, manifest: Manifest, output: str, status: str) -> Summary:
-        return cls(
-            manifest.command,
-            output,
-            status,
-            manifest.rows,
-            manifest.tokens,
-            manifest.counts,
-            len(manifest.files),
-            sum(file.bytes for file in manifest.files),
-            manifest.seconds,
-            {**manifest.about, "resumed": manifest.resumed},
-            manifest.notes,
-            manifest.skipped,
-        )
-
-    @classmethod
-    def of_totals(cls, totals: Totals, command: str, output: str, status: str, notes: list[str]) -> Summary:
-        counts = dict(totals.counts)
-        tokens = counts.pop("tokens", None)
-        return cls(command, output, status, totals.rows, tokens, counts, totals.files, totals.bytes, notes=notes)
-
     @property
     def complete(self) -> bool:
         return self.status in ("complete", "already complete")
@@ -61,37 +38,61 @@ class Summary:
         """The summary as plain JSON values, as `--json` prints it."""
         return {**msgspec.to_builtins(self), "complete": self.complete}
 
-    def lines(self) -> list[tuple[str, str]]:
-        """The summary as labelled lines."""
-        rows, rejected = self.rows, self.rows.read - self.rows.kept
-        lines = []
-        if rows.read or self.complete:
-            lines.append(("rows", f"{rows.read:,} read, {rows.kept:,} kept, {rejected:,} rejected"))
-        if rejected:
-            reasons = sorted(rows.rejected.items(), key=lambda item: -item[1])
-            lines.append(("rejected", ", ".join(f"{reason} {count:,}" for reason, count in reasons)))
-        if self.tokens is not None:
-            text = f"{self.tokens:,}" + (" (estimated)" if self.about.get("tokens_estimated") else "")
-            if "cut" in self.counts:
-                text += f", {plural(self.counts['cut'], 'row')} cut"
-            if "padding" in self.counts:
-                text += f", {self.counts['padding'] / max(1, self.counts['padding'] + self.tokens):.1%} padding"
-            lines.append(("tokens", text))
-        if self.files:
-            lines.append(("files", f"{self.files:,} ({format_size(self.bytes)})"))
-        if self.seconds and self.status == "complete":
-            amount, noun = (self.tokens, "tokens") if self.tokens else (rows.read, "rows")
-            rate = f"{format_count(amount / self.seconds)} {noun}/s"
-            pace = "after resuming" if self.about.get("resumed") else rate
-            lines.append(("time", f"{format_seconds(self.seconds)}, {pace}"))
-        return lines + [("skipped", text) for text in self.skipped] + [("note", text) for text in self.notes]
-
     def __repr__(self) -> str:
         head = f"{self.command} {self.status}: {self.output}"
-        return "\n".join([head, *(f"  {label:<9}{text}" for label, text in self.lines())])
+        return "\n".join([head, *(f"  {label:<9}{text}" for label, text in _lines(self))])
 
     def _repr_html_(self) -> str:
         left = 'style="text-align:left"'
-        rows = [(self.command, self.status), ("output", self.output), *self.lines()]
+        rows = [(self.command, self.status), ("output", self.output), *_lines(self)]
         cells = (f"<tr><th {left}>{html.escape(a)}</th><td {left}>{html.escape(b)}</td></tr>" for a, b in rows)
         return f"<table>{''.join(cells)}</table>"
+
+
+def summary_of_manifest(manifest: Manifest, output: str, status: str) -> Summary:
+    return Summary(
+        manifest.command,
+        output,
+        status,
+        manifest.rows,
+        manifest.tokens,
+        manifest.counts,
+        len(manifest.files),
+        sum(file.bytes for file in manifest.files),
+        manifest.seconds,
+        {**manifest.about, "resumed": manifest.resumed},
+        manifest.notes,
+        manifest.skipped,
+    )
+
+
+def summary_of_totals(totals: Totals, command: str, output: str, status: str, notes: list[str]) -> Summary:
+    counts = dict(totals.counts)
+    tokens = counts.pop("tokens", None)
+    return Summary(command, output, status, totals.rows, tokens, counts, totals.files, totals.bytes, notes=notes)
+
+
+def _lines(summary: Summary) -> list[tuple[str, str]]:
+    """The summary as labelled lines."""
+    rows, rejected = summary.rows, summary.rows.read - summary.rows.kept
+    lines = []
+    if rows.read or summary.complete:
+        lines.append(("rows", f"{rows.read:,} read, {rows.kept:,} kept, {rejected:,} rejected"))
+    if rejected:
+        reasons = sorted(rows.rejected.items(), key=lambda item: -item[1])
+        lines.append(("rejected", ", ".join(f"{reason} {count:,}" for reason, count in reasons)))
+    if summary.tokens is not None:
+        text = f"{summary.tokens:,}" + (" (estimated)" if summary.about.get("tokens_estimated") else "")
+        if "cut" in summary.counts:
+            text += f", {plural(summary.counts['cut'], 'row')} cut"
+        if "padding" in summary.counts:
+            text += f", {summary.counts['padding'] / max(1, summary.counts['padding'] + summary.tokens):.1%} padding"
+        lines.append(("tokens", text))
+    if summary.files:
+        lines.append(("files", f"{summary.files:,} ({format_size(summary.bytes)})"))
+    if summary.seconds and summary.status == "complete":
+        amount, noun = (summary.tokens, "tokens") if summary.tokens else (rows.read, "rows")
+        rate = f"{format_count(amount / summary.seconds)} {noun}/s"
+        pace = "after resuming" if summary.about.get("resumed") else rate
+        lines.append(("time", f"{format_seconds(summary.seconds)}, {pace}"))
+    return lines + [("skipped", text) for text in summary.skipped] + [("note", text) for text in summary.notes]

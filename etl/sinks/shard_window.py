@@ -136,6 +136,7 @@ class _Window:
         self._assembling = 0
         self._commits: dict[futures.Future[Receipt], int] = {}
         self._outage = Outage()
+        self._doubtful: list[Failure] = []  # losses that --skip accepts once they prove to be no outage
         self._attempts: Counter[str] = Counter()
         if not work.one_pass:
             self._take_stock()
@@ -186,9 +187,11 @@ class _Window:
             self._feed.prepare([number for index in self._waiting for number in steps[index].partitions])
         with open_tasks(run, progress) as tasks, futures.ThreadPoolExecutor(_COMMITS_AT_ONCE) as pool:
             try:
-                while self._waiting or self._ready or self._commits or tasks:
+                while self._waiting or self._ready or self._commits or self._doubtful or tasks:
                     self._fill(tasks)
-                    if not tasks:
+                    if not tasks and not self._commits:
+                        self._accept_losses()
+                    elif not tasks:
                         futures.wait(self._commits, return_when=futures.FIRST_COMPLETED)
                     elif ended := tasks.next():
                         self._on_end(tasks, pool, ended[0], *outcome(ended[1]))
@@ -265,11 +268,18 @@ class _Window:
             raise IncompleteError(message, self._run.summary()) from error
         elif self._outage.is_shown_by(failure):
             raise self._outage.error(self._run) from error
+        elif self._run.controls.skip and failure.unit in self._outage.units:
+            self._doubtful.append(failure)
         else:
             settle_failures(self._run, [failure])
 
+    def _accept_losses(self) -> None:
+        settle_failures(self._run, self._doubtful)
+        self._doubtful.clear()
+
     def _on_commit(self, index: int, receipt: Receipt) -> None:
         self._outage.clear()
+        self._accept_losses()
         self._run.record(receipt)
         if (piece := Piece.of(receipt)).name:
             self._staged[index] = piece.samples

@@ -26,7 +26,7 @@ from etl.run.execute import TASKS_PER_THREAD
 from etl.run.folder import Folder
 from etl.run.pipeline import Pipeline
 from etl.run.plan import Plan, describe, digits_for
-from etl.run.protocol import Run, inputs_of, open_run
+from etl.run.protocol import Run, open_run
 from etl.run.records import DataFile, Job, Rows
 from etl.run.rerun import START_AGAIN
 from etl.run.summary import Summary
@@ -150,7 +150,7 @@ class _ShardJob:
         self.ran_a_retry = False
 
     def run(self, retry: bool = False) -> Summary:
-        with open_run(self._folder, self._describe(), self._controls) as run:
+        with open_run(self._folder, self._describe(), frames.inputs_of([self._pipeline]), self._controls) as run:
             plan, redo_from = self._plan(run)
             if retry:
                 plan = self._plan_retry(run, plan)
@@ -172,11 +172,9 @@ class _ShardJob:
     def _describe(self) -> Job:
         pipeline, sharding = self._pipeline, self._sharding
         own = {"key": sharding.key, "extensions": self._extensions, "one_pass": sharding.one_pass}
-        files = {file.name: file for source in pipeline.sources for file in source.files}
         return Job(
             command=sharding.command,
             options={**sharding.options, **self._fmt.options(), **pipeline.options(), **own},
-            inputs=inputs_of(files.values()),
             names=file_names(self._fmt),
             own_code=pipeline.has_own_code,
         )

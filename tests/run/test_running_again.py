@@ -5,6 +5,7 @@ import json
 import os
 import threading
 import time
+from functools import partial
 
 import msgspec
 import pandas as pd
@@ -283,9 +284,13 @@ def test_skipping_an_unreadable_file_spares_its_group_and_names_it(tmp_path, out
     assert summary.rows.kept == 18 and "1.jsonl" in summary.skipped[0]
 
 
-@pytest.mark.parametrize("options", [{}, {"order": "shuffled"}], ids=["any order", "ordered"])
-def test_skip_does_not_accept_an_outage(tmp_path, out, options):
-    path = write_jsonl(tmp_path / "a.jsonl", documents(400))
+@pytest.mark.parametrize(
+    "write",
+    [etl.write_parquet, partial(etl.write_parquet, order="shuffled"), etl.write_shards],
+    ids=["any order", "ordered", "shards"],
+)
+def test_skip_does_not_accept_an_outage(tmp_path, out, write):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"key": str(n), "text": text} for n, text in enumerate(documents(400))])
 
     def fail_while_down(frame):
         with explained("read it"):
@@ -297,7 +302,22 @@ def test_skip_does_not_accept_an_outage(tmp_path, out, options):
     docs = docs.map_partitions(fail_while_down, meta=docs._meta)
     (tmp_path / "down").touch()
     with pytest.raises(etl.IncompleteError, match="Storage keeps failing"):
-        etl.write_parquet(docs, out, skip=True, job_id="v1", **options)
+        write(docs, out, skip=True, job_id="v1")
     (tmp_path / "down").unlink()
-    summary = etl.write_parquet(docs, out, skip=True, job_id="v1", **options)
+    summary = write(docs, out, skip=True, job_id="v1")
     assert (summary.rows.kept, summary.skipped) == (400, [])
+
+
+@pytest.mark.parametrize("lost", ["0-0 ", "0-399 "], ids=["first", "last"])
+def test_skip_accepts_one_unreadable_partition_among_shards(tmp_path, out, lost):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"key": str(n), "text": text} for n, text in enumerate(documents(400))])
+
+    def fail_on_one(frame):
+        with explained("read it"):
+            if frame["text"].str.startswith(lost).any():
+                raise ConnectionError
+        return frame
+
+    docs = etl.read(path, split_size=8000)
+    summary = etl.write_shards(docs.map_partitions(fail_on_one, meta=docs._meta), out, skip=True)
+    assert summary.complete and len(summary.skipped) == 1 and 350 < summary.rows.kept < 400

@@ -1,0 +1,74 @@
+"""The public surface is a promise. A line of `surface.txt` may be added, and never changed or removed.
+
+`python -m tests.test_surface` prints the surface as it is now.
+"""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import click
+
+import etl
+from etl.cli.main import cli
+from etl.images.options import Conversion, Fetching
+from etl.run.budget import Budget
+from etl.run.controls import Controls
+from etl.text.gopher import RULES
+
+NAMING = dict.fromkeys(("id_column", "url_column", "caption_column"))
+KEYWORDS = {
+    "fetch_images": {**NAMING, **vars(Fetching())},
+    "convert_images": {**NAMING, **vars(Conversion())},
+    "filter_quality": {rule.name: rule.default for rule in RULES},
+    **dict.fromkeys(("write_parquet", "write_jsonl"), vars(Controls()) | vars(Budget())),
+    **dict.fromkeys(("write_megatron", "write_shards", "reshard"), vars(Controls())),
+}
+
+
+def parameters(function):
+    """Each parameter with its default, and its place if it can be passed by position."""
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            yield from (f"{name}={default!r}" for name, default in KEYWORDS[function.__name__].items())
+        else:
+            default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+            yield ("" if parameter.kind is parameter.KEYWORD_ONLY else f"{place}: ") + parameter.name + default
+
+
+def python_surface():
+    for name in etl.__all__:
+        value = getattr(etl, name)
+        if inspect.isfunction(value):
+            yield from (f"etl.{name}({parameter})" for parameter in parameters(inspect.unwrap(value)))
+        elif dataclasses.is_dataclass(value):
+            members = {*dir(value), *(field.name for field in dataclasses.fields(value))}
+            yield from (f"etl.{name}.{member}" for member in sorted(members) if not member.startswith("_"))
+        elif inspect.isclass(value):
+            yield from (f"etl.{name} is a {base.__name__}" for base in value.__bases__)
+        else:
+            yield f"etl.{name}"
+
+
+def command_surface():
+    for name in cli.list_commands(None):
+        for parameter in cli.get_command(None, name).params:
+            facts = parameter.to_info_dict()
+            if isinstance(parameter, click.Argument):
+                yield f"etl {name} {parameter.name.upper()}{'...' if parameter.nargs < 0 else ''}"
+                continue
+            default = f" [{facts['default']}]" if facts["default"] not in (None, ()) and not facts["is_flag"] else ""
+            yield from (f"etl {name} {flag}{default}{' (required)' * parameter.required}" for flag in parameter.opts)
+            yield from (f"etl {name} {parameter.opts[-1]} {choice}" for choice in facts["type"].get("choices", ()))
+
+
+def surface():
+    return [*python_surface(), *command_surface()]
+
+
+def test_all_that_was_promised_is_there_and_nothing_is_public_by_accident():
+    assert set(surface()) == set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
