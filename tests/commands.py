@@ -28,6 +28,8 @@ def prepare(job, folder, tokenizer, scale=1):
     text += ["--tokenizer", tokenizer]
     if job.startswith("sample"):
         return ["sample", *text, "--tokens", 5000 * scale]
+    if job == "megatron":
+        return ["tokenize", *text, "--format", "megatron", "--validation", 0.2]
     return ["tokenize", *text, "--max-length", 32, *(["--layout", "best-fit", "--shuffle"] if job == "pack" else [])]
 
 

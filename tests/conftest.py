@@ -14,7 +14,7 @@ os.environ.update(
 
 from hypothesis import settings
 
-from tests.support import Minio, needs
+from tests.support import Minio, needs, train_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -70,16 +70,7 @@ def gpt2():
 @pytest.fixture(scope="session")
 def small_tokenizer(tmp_path_factory):
     """The folder of a byte-level tokenizer that loads in an instant."""
-    from tokenizers import ByteLevelBPETokenizer
-    from transformers import PreTrainedTokenizerFast
-
-    from tests.support import documents
-
-    trained = ByteLevelBPETokenizer()
-    trained.train_from_iterator(documents(200), vocab_size=600, special_tokens=["<|end|>"], show_progress=False)
-    folder = tmp_path_factory.mktemp("tokenizer")
-    PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, eos_token="<|end|>").save_pretrained(folder)
-    return str(folder)
+    return train_tokenizer(tmp_path_factory.mktemp("tokenizer"))
 
 
 @pytest.fixture(scope="session")

@@ -32,6 +32,16 @@ def documents(count, seed=0, chinese=False, words=(5, 120)):
     return [f"{seed}-{n} " + space.join(rng.choices(units, k=rng.randint(*words))) for n in range(count)]
 
 
+def train_tokenizer(folder):
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    trained = ByteLevelBPETokenizer()
+    trained.train_from_iterator(documents(200), vocab_size=600, special_tokens=["<|end|>"], show_progress=False)
+    PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, eos_token="<|end|>").save_pretrained(folder)
+    return str(folder)
+
+
 def write_jsonl(path, rows):
     """Write texts or objects, one a line."""
     path.parent.mkdir(parents=True, exist_ok=True)

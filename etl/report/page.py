@@ -20,6 +20,7 @@ from etl.report import charts, samples
 from etl.run import audit, rerun
 from etl.run.folder import Folder
 from etl.run.records import Job, Receipt
+from etl.run.summary import lines_of
 
 NAME = "report.html"
 _EXAMPLES = 3
@@ -76,6 +77,7 @@ def render(folder: Folder, tokenizer: Any = None) -> str:
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
     return template.render(
         summary=summary,
+        lines=lines_of(summary),
         size=format_size(summary.bytes),
         options={name: _option(value) for name, value in job.options.items() if value not in (None, [], {})},
         reasons=reasons,

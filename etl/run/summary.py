@@ -40,11 +40,11 @@ class Summary:
 
     def __repr__(self) -> str:
         head = f"{self.command} {self.status}: {self.output}"
-        return "\n".join([head, *(f"  {label:<9}{text}" for label, text in _lines(self))])
+        return "\n".join([head, *(f"  {label:<9}{text}" for label, text in lines_of(self))])
 
     def _repr_html_(self) -> str:
         left = 'style="text-align:left"'
-        rows = [(self.command, self.status), ("output", self.output), *_lines(self)]
+        rows = [(self.command, self.status), ("output", self.output), *lines_of(self)]
         cells = (f"<tr><th {left}>{html.escape(a)}</th><td {left}>{html.escape(b)}</td></tr>" for a, b in rows)
         return f"<table>{''.join(cells)}</table>"
 
@@ -72,7 +72,7 @@ def summary_of_totals(totals: Totals, command: str, output: str, status: str, no
     return Summary(command, output, status, totals.rows, tokens, counts, totals.files, totals.bytes, notes=notes)
 
 
-def _lines(summary: Summary) -> list[tuple[str, str]]:
+def lines_of(summary: Summary) -> list[tuple[str, str]]:
     """The summary as labelled lines."""
     rows, rejected = summary.rows, summary.rows.read - summary.rows.kept
     lines = []

@@ -19,7 +19,7 @@ from etl.base.errors import EtlError
 STEPS = {
     "job": r"job\.json",
     "staging": r"staging/.*",
-    "data": r"(part-|shard_)[^/]*",
+    "data": r"((train/)?part-|shard_)[^/]*",
     "rejects": r"rejects/.*",
     "receipt": r"receipts/.*",
     "manifest": r"manifest\.json",
@@ -81,6 +81,9 @@ def _suffer(kind, folder, upload):
         os.kill(os.getpid(), signal.SIGKILL)
     elif kind == "kill_driver":
         os.kill(int((folder / "driver").read_text()), signal.SIGKILL)
+    elif kind == "kill_all":
+        os.kill(int((folder / "driver").read_text()), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
     elif kind == "storage_error":
         raise OSError(errno.EIO, os.strerror(errno.EIO))
     elif kind == "full_disk":

@@ -125,11 +125,12 @@ def cluster_flag(tmp_path, **changes):
 
 @pytest.mark.parametrize("job", ["tokenize", "images"])
 def test_a_job_outlives_its_cancelled_workers_and_gives_the_local_bytes(slurm, tmp_path, small_tokenizer, client, job):
-    command = commands.prepare(job, tmp_path, small_tokenizer, scale=40 if job == "images" else 12)
+    command = commands.prepare(job, tmp_path, small_tokenizer, scale=12)
     run_etl(*command, "-o", tmp_path / "local", "--scheduler", client.scheduler.address)
     log = tmp_path / "log"
     driver = start_etl(*command, "-o", tmp_path / "out", *cluster_flag(tmp_path), "--log-file", log, env=slurm)
-    wait_until(lambda: list(tmp_path.glob("out/.etl/receipts/*")) or driver.poll() is not None)
+    first_units = f"out/.etl/receipts/{'piece' if job == 'images' else 'part'}-*"
+    wait_until(lambda: list(tmp_path.glob(first_units)) or driver.poll() is not None)
     # Holding the driver makes sure that work is left, and cancelling every job that only a replacement can do it.
     driver.send_signal(signal.SIGSTOP)
     ask(slurm, "scancel", *queue(slurm))
