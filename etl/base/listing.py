@@ -61,4 +61,4 @@ def _pages(folder: Location, after: str) -> Iterator[tuple[str, int]]:
 
 
 def _page(fs: Any, _: str, **query: str) -> Any:
-    return fs.call_s3("list_objects_v2", MaxKeys=_PAGE, **query, **fs.req_kw)
+    return fs.call_s3("list_objects_v2", MaxKeys=_PAGE, **query)

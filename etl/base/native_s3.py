@@ -32,7 +32,9 @@ def _connect(fs: Any, path: str) -> S3Store:
     client = sync(fs.loop, fs.get_s3, bucket).meta
 
     def credentials() -> Any:
-        key, secret, token = fs.key, fs.secret, fs.token
+        key = fs.key or fs.client_kwargs.get("aws_access_key_id")
+        secret = fs.secret or fs.client_kwargs.get("aws_secret_access_key")
+        token = fs.token or fs.client_kwargs.get("aws_session_token")
         if not key:
             key, secret, token = sync(fs.loop, sync(fs.loop, fs.session.get_credentials).get_frozen_credentials)[:3]
         expiry = datetime.now(UTC) + _CREDENTIALS_LAST

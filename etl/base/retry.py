@@ -18,6 +18,7 @@ T = TypeVar("T")
 ATTEMPTS = 5
 FIRST_WAIT = 0.5
 _LONGEST_WAIT = 3600
+_SPENT = re.compile(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d+)")
 
 log = logging.getLogger("etl")
 
@@ -35,6 +36,8 @@ _FINAL: dict[int | str, str] = {
     "PartialCredentialsError": _CREDENTIALS,
     "ProfileNotFound": _CREDENTIALS,
     "GatedRepoError": "Ask for access on its Hub page, then set HF_TOKEN or run `hf auth login`.",
+    "EgressLimitError": "Wait for the Hub's download allowance to renew, or raise it.",
+    "OfflineModeIsEnabled": "Unset HF_HUB_OFFLINE, or name local files.",
     "FileNotFoundError": "Check the path.",
     "IsADirectoryError": "Check the path.",
     "NotADirectoryError": "Check the path.",
@@ -43,6 +46,22 @@ _FINAL: dict[int | str, str] = {
     "ValueError": "Check the path and the storage settings.",
     "TypeError": "Check the storage settings.",
     "NotImplementedError": "This kind of storage cannot do that.",
+}
+# By S3's own code, since s3fs gives one errno to faults that pass and to faults that do not.
+_FINAL_ON_S3 = {
+    "InvalidToken": _CREDENTIALS,
+    "InvalidTokenId": _CREDENTIALS,
+    "InvalidBucketName": "Check the path.",
+    "AuthorizationHeaderMalformed": "Check AWS_DEFAULT_REGION and --endpoint-url.",
+    "PermanentRedirect": "Check AWS_DEFAULT_REGION and --endpoint-url.",
+    "InvalidArgument": "Check the storage settings.",
+    "InvalidStorageClass": "Check the storage settings.",
+    "NotImplemented": "This kind of storage cannot do that.",
+    "InvalidObjectState": "Restore the object from its archive storage class first.",
+    "RequestTimeTooSkewed": "Set this machine's clock.",
+    "NoSuchUpload": "Something else ended the upload. Run the same command again.",
+    "XMinioStorageFull": _DISK,
+    "XMinioAdminBucketQuotaExceeded": _DISK,
 }
 
 
@@ -86,7 +105,15 @@ def explained(doing: str, options: Mapping[str, Any] | None = None, source: str 
             raise
 
 
+def s3_code(error: BaseException) -> str:
+    """The code of the S3 error that s3fs translated into `error`, or else an empty string."""
+    response = getattr(error.__cause__, "response", None)
+    return str(response.get("Error", {}).get("Code", "")) if isinstance(response, dict) else ""
+
+
 def _advice(error: BaseException) -> str | None:
+    if advice := _FINAL_ON_S3.get(s3_code(error)):
+        return advice
     for mark in (getattr(error, "errno", None), *(kind.__name__ for kind in type(error).__mro__)):
         if mark in _FINAL:
             return _FINAL[mark]
@@ -98,8 +125,9 @@ def _told_to_wait(error: object) -> float:
     """The seconds in an HTTP error's Retry-After, or in the RateLimit header that the Hub sends with a 429."""
     response = getattr(error, "response", error)
     headers = getattr(response, "headers", None) or {}
-    limited = getattr(response, "status_code", None) == 429 and re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
-    seconds = limited[1] if limited else headers.get("Retry-After", "")
+    # That header explains a 429 only when no request remains.
+    spent = getattr(response, "status_code", None) == 429 and _SPENT.search(headers.get("RateLimit", ""))
+    seconds = spent[1] if spent else headers.get("Retry-After", "")
     return min(float(seconds), _LONGEST_WAIT) if seconds.isdigit() else 0
 
 

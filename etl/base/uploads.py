@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from etl.base.sizes import MIB
+from etl.base.errors import OutputError
+from etl.base.sizes import GIB, MIB
 
 if TYPE_CHECKING:
     from etl.base.storage import Location
 
-# S3 allows 10,000 parts, so one streamed object can reach 312 GiB.
 UPLOAD_PART = 32 * MIB
+MAX_PARTS = 10_000
+"""S3's limit, so one streamed object can reach 312 GiB."""
 
 
 def sync_folder(path: Path) -> None:
@@ -78,7 +81,7 @@ class RemoteUpload:
         if self.buffer:
             self._send()
         if self.file is None:
-            self._s3("complete_multipart_upload", MultipartUpload={"Parts": self.parts})
+            self.target.request("write", self._complete)
         else:
             self.file.close()
             fs, path = self.target.resolve()
@@ -109,9 +112,25 @@ class RemoteUpload:
             started = self._s3("create_multipart_upload", Bucket=bucket, Key=key)
             self.upload = {"Bucket": bucket, "Key": key, "UploadId": started["UploadId"]}
         number = len(self.parts) + 1
-        self.parts.append({"PartNumber": number, "ETag": self._s3("upload_part", PartNumber=number, Body=part)["ETag"]})
+        if number > MAX_PARTS:
+            raise OutputError(
+                f"{self.target} would pass {MAX_PARTS * UPLOAD_PART // GIB} GiB, the most that S3's {MAX_PARTS:,} "
+                "parts can hold here. Write a folder of smaller files."
+            )
+        sent = self._s3("upload_part", PartNumber=number, Body=part)
+        # An upload that was started with a checksum algorithm completes only if each part's checksum is repeated.
+        checksum = f"Checksum{fs.s3_additional_kwargs.get('ChecksumAlgorithm', '').upper()}"
+        self.parts.append({"PartNumber": number, **{name: sent[name] for name in ("ETag", checksum) if name in sent}})
+
+    def _complete(self, fs: Any, _: str) -> None:
+        try:
+            fs.call_s3("complete_multipart_upload", MultipartUpload={"Parts": self.parts}, **self.upload)
+        except FileNotFoundError:
+            # After a lost answer AWS confirms the upload again, but MinIO no longer knows it. The ETag then tells.
+            digests = b"".join(bytes.fromhex(part["ETag"].strip('"')) for part in self.parts)
+            etag = f"{hashlib.md5(digests, usedforsecurity=False).hexdigest()}-{len(self.parts)}"
+            if (entry := self.target.stat()) is None or entry.version != etag:
+                raise
 
     def _s3(self, method: str, **arguments: Any) -> Any:
-        return self.target.request(
-            "write", lambda fs, _: fs.call_s3(method, fs.s3_additional_kwargs, **self.upload, **arguments)
-        )
+        return self.target.request("write", lambda fs, _: fs.call_s3(method, **self.upload, **arguments))
