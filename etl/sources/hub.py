@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 from fsspec.utils import glob_translate
 
-from etl.base.errors import InputError
+from etl.base.errors import InputError, UsageError
 from etl.base.inputs import InputFile, is_hidden
 from etl.base.retry import retried
 from etl.base.storage import Location
 
-_URL = re.compile(
-    r"hf://(?!buckets/)(?:(?P<kind>datasets|spaces)/)?(?P<repo>[^/@]+/[^/@]+)"
-    r"(?:@(?P<revision>refs/convert/\w+|refs/pr/\d+|[^/]+))?(?:/(?P<path>.*))?"
-)
 # The words by which the Hub assigns a file to a split when the card does not.
 _SPLIT_WORDS = {
     "train": ("train", "training"),
     "validation": ("validation", "valid", "dev", "val"),
     "test": ("test", "testing", "eval", "evaluation"),
 }
-_SHARD_NAME = re.compile(r"data/(\w+)-\d{5}-of-\d{5}.*")
+_SHARD_NAME = re.compile(r"data/([\w.]+)-\d{5}-of-\d{5}[^/]*")
+_NOT_DATA = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+# Each ending and its format. Of endings that are equally common, the Hub prefers the earlier.
+_FORMATS = {
+    "parquet": "parquet",
+    "jsonl": "json",
+    "json": "json",
+    "csv": "csv",
+    "txt": "text",
+    "tsv": "csv",
+    "ndjson": "json",
+}
 
 
 @dataclass(frozen=True)
@@ -36,32 +45,34 @@ class Selection:
 
 
 def is_hub(location: Location) -> bool:
-    return bool(_URL.fullmatch(location.url))
+    return location.url.startswith("hf://") and not location.url.startswith("hf://buckets/")
 
 
 def find_files(
     location: Location, selection: Selection, wanted: Callable[[str], bool], commit: str | None = None
 ) -> tuple[list[InputFile], str]:
     """The selected files at `commit`, or else at the revision's present commit, and that commit."""
-    from huggingface_hub import HfApi, RepoFile, errors
+    from huggingface_hub import HfApi, RepoFile, errors, parse_hf_uri
 
-    url = _URL.fullmatch(location.url)
-    assert url
-    repo, kind, path = url["repo"], url["kind"], url["path"] or ""
-    revision = commit or selection.revision or (url["revision"] and unquote(url["revision"]))
+    try:
+        url = parse_hf_uri(location.url)
+    except errors.HfUriError as error:
+        raise UsageError(f"{str(error).rstrip('. ')}. A data set's URL is hf://datasets/OWNER/NAME.") from None
+    repo, kind, path = url.id, url.type, url.path_in_repo
+    revision = commit or selection.revision or url.revision
     api = HfApi(endpoint=location.options.get("endpoint"), token=location.options.get("token"))
 
     def listing() -> tuple[Any, list[RepoFile]]:
         try:
-            info = api.repo_info(repo, revision=revision, repo_type=kind and kind[:-1])
-            tree = api.list_repo_tree(repo, recursive=True, revision=info.sha, repo_type=kind and kind[:-1])
+            info = api.repo_info(repo, revision=revision, repo_type=kind)
+            tree = api.list_repo_tree(repo, recursive=True, revision=info.sha, repo_type=kind)
             return info, [entry for entry in tree if isinstance(entry, RepoFile)]
         except errors.GatedRepoError:
             raise
         except errors.RevisionNotFoundError:
             raise InputError(f"{location} has no revision {revision!r}. Check --revision.") from None
         except errors.RepositoryNotFoundError:
-            hint = "" if kind else f" A data set's URL is hf://datasets/{repo}."
+            hint = f" A data set's URL is hf://datasets/{repo}." if kind == "model" else ""
             raise InputError(
                 f"The Hub has no {location}. Check the name, or set HF_TOKEN if it is private.{hint}"
             ) from None
@@ -71,13 +82,13 @@ def find_files(
     if path in files:
         names = [path]
     else:
-        names = sorted(name for name in files if wanted(name) and not is_hidden(name))
-        names = [name for name in names if not name.endswith(("dataset_infos.json", "dataset_info.json"))]
-        names = _matching(names, [path, f"{path}/**"]) if path else names
+        names = sorted(name for name in files if wanted(name) and ".etl/" not in name)
+        if path:
+            names = [name for name in _matching(names, [path, f"{path}/**"]) if is_hidden(path) or not is_hidden(name)]
         if not path or selection.split or selection.config:
             card = info.card_data.to_dict() if info.card_data else {}
             names = select(names, card.get("configs") or [], selection, str(location))
-    root = f"hf://{kind + '/' if kind else ''}{repo}@{info.sha}"
+    root = f"hf://{'' if kind == 'model' else kind + 's/'}{repo}@{info.sha}"
     found = [InputFile(Location(f"{root}/{n}", location.options), files[n].size, files[n].blob_id) for n in names]
     return found, info.sha
 
@@ -92,11 +103,11 @@ def select(names: Sequence[str], configs: Sequence[Mapping[str, Any]], selection
     if name not in by_name:
         problem = f"has no configuration {name!r}" if name else "has several configurations"
         raise InputError(f"{where} {problem} (it has: {', '.join(list(by_name)[:20])}). Choose one with --config.")
-    folder = f"{by_name[name]['data_dir'].strip('/')}/" if by_name[name].get("data_dir") else ""
+    folder = f"{posixpath.normpath(by_name[name].get('data_dir') or '.').strip('/')}/".removeprefix("./")
     inside = [file.removeprefix(folder) for file in names if file.startswith(folder)]
     declared = by_name[name].get("data_files")
     if not declared:
-        splits = _splits_by_name(inside)
+        splits = {key: _of_one_format(files) for key, files in _splits_by_name(_matching(inside, "**")).items()}
     elif isinstance(declared, str) or isinstance(declared[0], str):
         splits = {"train": _matching(inside, declared)}
     else:
@@ -122,7 +133,28 @@ def _splits_by_name(names: Sequence[str]) -> dict[str, list[str]]:
     return splits or {"train": list(names)}
 
 
+def _of_one_format(names: Sequence[str]) -> list[str]:
+    """The files of the commonest format, so that a `requirements.txt` among the data is not read as documents."""
+    endings = {name: _FORMATS.keys() & posixpath.basename(name).lower().split(".")[1:] for name in names}
+    data = [name for name in names if posixpath.basename(name) not in _METADATA] or names
+    counts = Counter(ending for name in data for ending in endings[name])
+    format = _FORMATS[max(_FORMATS, key=counts.__getitem__)]
+    return [name for name in names if any(_FORMATS[ending] == format for ending in endings[name])]
+
+
 def _matching(names: Sequence[str], patterns: str | Sequence[str]) -> list[str]:
-    listed = [patterns] if isinstance(patterns, str) else patterns
-    expressions = [re.compile(glob_translate(pattern.removeprefix("./"))) for pattern in listed]
-    return [name for name in names if any(expression.match(name) for expression in expressions)]
+    """As on the Hub, a pattern matches a hidden or special name only by spelling it out."""
+    found: set[str] = set()
+    for listed in [patterns] if isinstance(patterns, str) else patterns:
+        pattern = listed.removeprefix("./")
+        try:
+            matches = filter(re.compile(glob_translate(pattern)).match, names)
+        except ValueError as error:
+            raise InputError(f"Cannot select files by {listed!r}. {error}.") from None
+        found.update(name for name in matches if _special_parts(name) == _special_parts(pattern))
+    return [name for name in names if name in found]
+
+
+def _special_parts(path: str) -> int:
+    *folders, base = path.split("/")
+    return sum(folder.startswith((".", "__")) for folder in folders) + (base.startswith(".") or base in _NOT_DATA)

@@ -3,9 +3,12 @@
 import hashlib
 import io
 import json
+import os
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pyarrow as pa
@@ -13,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import etl
+from etl.base import retry
 from etl.sources.hub import Selection, select
 from tests.support import documents, manifest, run_etl
 
@@ -51,7 +55,7 @@ class Routes(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, url = self.server, urlsplit(self.path)
-        parts = unquote(url.path).removeprefix("/api").split("/")[2:]
+        parts = re.sub(r"^(/api)?(/datasets|/models)?/", "", unquote(url.path)).split("/")
         route, ref = [*parts[2:], "revision", "main"][:2]
         hub.requests.append((time.monotonic(), route, self.path))
         fault = next((fault for fault in hub.faults if fault[0] == route), None)
@@ -134,6 +138,61 @@ def test_the_card_decides_configurations_and_a_revision_the_commit(hub):
 )
 def test_without_a_card_the_names_decide_the_split(names, train):
     assert select(names, [], Selection(), "it") == names[:train]
+
+
+@pytest.mark.parametrize(
+    ("names", "config"),
+    [
+        ("a.jsonl config.json dataset_dict.json dataset_info.json my_dataset_info.json", None),
+        ("data/a.jsonl.gz data/b.json data/c.jsonl requirements.txt stats.csv", None),
+        ("a.parquet a.jsonl", None),
+        ("a.jsonl metadata.parquet", None),
+        ("_a.jsonl _raw/b.jsonl .hidden/c.jsonl __cache__/d.jsonl", None),
+        ("data/train-00000-of-00001.jsonl data/train.other-00000-of-00001.jsonl train.jsonl", None),
+        ("data/train.a-00000-of-00001.jsonl data/train.b-00000-of-00001.jsonl", None),
+        ("en/train_1.jsonl en/2train/a.jsonl en/pretrain/a.jsonl en/dev/a.jsonl", None),
+        ("_en/a.jsonl _en/config.json _en/.b.jsonl", {"data_files": "_en/*"}),
+        (".en/a.jsonl b.jsonl", {"data_files": ".en/*"}),
+        ("en/a.jsonl zh/a.jsonl", {"data_dir": "./en"}),
+    ],
+)
+def test_each_split_has_the_files_that_datasets_gives_it(tmp_path, names, config):
+    from datasets import load_dataset_builder
+
+    repo, configs = tmp_path / "repo", [{"config_name": "default", **config}] if config else []
+    for name in names.split():
+        (repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (repo / name).write_text("{}")
+    if configs:
+        (repo / "README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n---\n")
+    for split, files in load_dataset_builder(str(repo), cache_dir=tmp_path / "cache").config.data_files.items():
+        expected = sorted({os.path.relpath(file, repo) for file in files})
+        assert select(sorted(names.split()), configs, Selection(str(split)), "it") == expected
+
+
+def test_urls_are_parsed_as_the_hub_client_parses_them(hub):
+    hub.commit({"_raw/a.jsonl": jsonl(["one"])})
+    assert texts(hub, "hf://models/lab/corpus") == texts(hub, f"{URL}/_raw") == ["one"]
+    with pytest.raises(etl.InputError, match="no revision 'refs/convert/parquet-v2'"):
+        texts(hub, f"{URL}@refs/convert/parquet-v2/a.jsonl")
+    with pytest.raises(etl.UsageError, match="hf://datasets/OWNER/NAME"):
+        texts(hub, "hf://datasets/corpus")
+    with pytest.raises(etl.InputError, match=r"Cannot select files by '\*\*\.jsonl'"):
+        texts(hub, f"{URL}/**.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [({"RateLimit": '"api";r=0;t=55'}, 55), ({"RateLimit": '"api";r=499;t=280', "Retry-After": "2"}, 2)],
+)
+def test_the_window_is_waited_out_only_when_it_is_spent(headers, seconds):
+    assert retry._told_to_wait(SimpleNamespace(status_code=429, headers=headers)) == seconds
+
+
+def test_offline_mode_is_explained(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(etl.StorageError, match="Unset HF_HUB_OFFLINE, or name local files"):
+        texts(hub)
 
 
 @pytest.mark.parametrize("route", ["revision", "tree", "resolve"])
