@@ -128,7 +128,7 @@ class TarReader:
             return None
         blocks: list[bytes] = []
         long: dict[int, bytes] = {}
-        records = dict(self._global)
+        own: list[tuple[bytes, bytes]] = []
         held = 0
         while (flag := block[156]) in _EXTENSIONS:
             data = self._extension(size, held)
@@ -136,14 +136,17 @@ class TarReader:
             if flag in b"LK":
                 long[flag] = data[:size].partition(b"\0")[0]
             else:
-                records.update(self._records(data[:size]))
+                own += self._records(data[:size])
             if flag in b"LK" or not self._global:
                 blocks += (block, data)
             block = self._take(BLOCK)
             size = self._size(block)
+        records = self._global | dict(own)
         if self._global:
             # A global header would stay behind in the first shard, so each member carries its values.
-            blocks.insert(0, _pax_header(records))
+            # The oldest sparse map repeats its keys, so it cannot be merged.
+            carried = [*self._global.items(), *own] if b"GNU.sparse.offset" in records else records.items()
+            blocks.insert(0, _pax_header(carried))
         blocks.append(block)
         more = flag == ord("S") and block[482]
         while more:
@@ -174,9 +177,9 @@ class TarReader:
             raise self._error(f"has a header of {held + size:,} bytes, above the limit of {MAX_HEADER:,},")
         return self._take(size + 511 & ~511)
 
-    def _records(self, data: bytes) -> dict[bytes, bytes]:
+    def _records(self, data: bytes) -> list[tuple[bytes, bytes]]:
         """Parse PAX records, each of which reads "LENGTH KEY=VALUE\\n"."""
-        records = {}
+        records = []
         at = 0
         while at < len(data) and data[at]:
             digits = data[at : at + 9].partition(b" ")[0]
@@ -184,7 +187,7 @@ class TarReader:
             key, equals, value = data[at + len(digits) + 1 : end].partition(b"=")
             if not equals or end > len(data) or value[-1:] != b"\n":
                 raise self._error("has a damaged PAX header")
-            records[key] = value[:-1]
+            records.append((key, value[:-1]))
             at = end
         return records
 
@@ -268,9 +271,9 @@ class TarReader:
         return "" if self._last is None else f"; the last member seen is {text(self._last)!r}"
 
 
-def _pax_header(records: dict[bytes, bytes]) -> bytes:
+def _pax_header(records: Iterable[tuple[bytes, bytes]]) -> bytes:
     lines = []
-    for key, value in records.items():
+    for key, value in records:
         rest = b" %b=%b\n" % (key, value)
         length = len(rest) + len(str(len(rest) + len(str(len(rest)))))
         lines.append(b"%d%b" % (length, rest))

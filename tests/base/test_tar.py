@@ -201,3 +201,13 @@ def test_keys_of_members_that_loaders_pass_over():
 def test_folders_group_at_a_chosen_depth():
     assert Grouping("folder").split(b"./set/chair/maps/a.png") == (b"set/chair/maps", b"png")
     assert Grouping("folder", 2).split(b"./set/chair/maps/a.png") == (b"set/chair", b"png")
+
+
+def test_a_sparse_map_of_repeated_records_survives_a_global_header(tmp_path):
+    with (tmp_path / "holes.bin").open("wb") as file:
+        for island in range(4):
+            file.seek(island * 65536)
+            file.write(b"island")
+    flags = ["-Hpax", "--sparse-version=0.0", "--pax-option=uname=everyone"]
+    plain = subprocess.check_output(["tar", "-cSf-", *flags, "holes.bin"], cwd=tmp_path)
+    assert subprocess.check_output(["tar", "-xOf-"], input=copied(plain)) == (tmp_path / "holes.bin").read_bytes()
