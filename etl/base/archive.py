@@ -26,12 +26,14 @@ _ZSTD = 0xFD2FB528
 _SKIPPABLE = 0x184D2A50  # pzstd starts with such a frame; the low four bits are free
 
 
-def stored_blocks(location: Location, size: int, start: int = 0, stop: int | None = None) -> Generator[bytes]:
+def stored_blocks(
+    location: Location, size: int, start: int = 0, stop: int | None = None, version: str = ""
+) -> Generator[bytes]:
     """A range of a file of `size` bytes, in order. Remote requests overlap, since each has a long wait."""
     stop = size if stop is None else stop
 
     def fetch(at: int) -> bytes:
-        with location.open(size) as file:
+        with location.open(size, version) as file:
             file.seek(at)
             return file.read(min(_REQUEST, stop - at))
 
@@ -74,7 +76,7 @@ class Archive:
 
     @classmethod
     def open(cls, file: InputFile, on_read: Callable[[int], None] | None = None) -> Archive:
-        return cls(stored_blocks(file.location, file.size), file.name, on_read)
+        return cls(stored_blocks(file.location, file.size, version=file.version), file.name, on_read)
 
     def read(self, size: int, /) -> bytes:
         """Give stored bytes to the decoder."""

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 from etl.base import local
 from etl.base.errors import InputError, StorageError, UsageError
-from etl.base.retry import explained, retried
+from etl.base.retry import explained, retried, s3_code
 from etl.base.secrets import public_url
 from etl.base.uploads import LocalUpload, RemoteUpload
 
@@ -25,7 +25,8 @@ Where: TypeAlias = "str | os.PathLike[str] | Location"
 Write: TypeAlias = "Callable[[bytes | bytearray | memoryview], object]"
 
 _REQUESTS_AT_ONCE = 32
-_VERSION_FIELDS = ("ETag", "etag", "blob_id", "generation", "md5Hash", "mtime", "LastModified", "last_modified")
+_CONTENT_FIELDS = ("ETag", "etag", "blob_id", "generation", "md5Hash")
+_VERSION_FIELDS = (*_CONTENT_FIELDS, "mtime", "LastModified", "last_modified", "Last-Modified")
 _S3_DEFAULTS = {
     "max_pool_connections": 64,
     # Several S3-compatible stores refuse the checksums that botocore sends unasked.
@@ -33,7 +34,8 @@ _S3_DEFAULTS = {
     "response_checksum_validation": "when_required",
     "retries": {"total_max_attempts": 1},
 }
-
+# A range counts the bytes of the encoding that the server chose.
+_AS_STORED = {"Accept-Encoding": "identity"}
 
 log = logging.getLogger("etl")
 
@@ -85,6 +87,11 @@ class Location:
     @property
     def is_s3(self) -> bool:
         return self.url.startswith(("s3://", "s3a://"))
+
+    @property
+    def is_hub(self) -> bool:
+        """True in a repository of the Hugging Face Hub. Its buckets have no commits, and are like any other store."""
+        return self.url.startswith("hf://") and not self.url.startswith("hf://buckets/")
 
     def resolve(self) -> tuple[Any, str]:
         """The fsspec filesystem, and this location's path in it."""
@@ -154,10 +161,13 @@ class Location:
     def read(self) -> bytes:
         return self.request("read", lambda fs, path: bytes(fs.cat_file(path)))
 
-    def open(self, size: int) -> BinaryIO:
-        """An unbuffered, seekable reader of a file of `size` bytes. Each remote read is one retried request."""
+    def open(self, size: int, version: str = "") -> BinaryIO:
+        """An unbuffered, seekable reader of a file of `size` bytes. Each remote read is one retried request.
+
+        On S3 a read fails unless the object still has this `version`, or else the one that the first read met.
+        """
         if not self.is_local:
-            return cast(BinaryIO, _Ranges(self, size))
+            return cast(BinaryIO, _Ranges(self, size, version))
         file = retried(lambda: Path(self.url).open("rb", buffering=0), f"read {self}", source=str(self))  # noqa: SIM115
         if os.fstat(file.fileno()).st_size != size:
             file.close()
@@ -257,9 +267,24 @@ def _put(fs: Any, path: str, data: bytes) -> None:
     fs.pipe_file(path, data)
 
 
+def _from_hub(fs: Any, url: str, span: str) -> bytes:
+    # Before its first read the Hub's filesystem lists the file's folder through the rate-limited API, in each thread.
+    from huggingface_hub import constants, get_session, hf_hub_url, hf_raise_for_status, parse_hf_uri
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+    file = parse_hf_uri(url)
+    response = get_session().get(
+        hf_hub_url(file.id, file.path_in_repo, repo_type=file.type, revision=file.revision, endpoint=fs.endpoint),
+        headers={**build_hf_headers(token=fs.token), **_AS_STORED, "Range": span},
+        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+    )
+    hf_raise_for_status(response)
+    return response.content
+
+
 class _Ranges(io.RawIOBase):
-    def __init__(self, location: Location, size: int) -> None:
-        self.location, self.size, self.position = location, size, 0
+    def __init__(self, location: Location, size: int, version: str) -> None:
+        self.location, self.size, self.version, self.position = location, size, version, 0
 
     def readable(self) -> bool:
         return True
@@ -285,12 +310,36 @@ class _Ranges(io.RawIOBase):
         return data
 
     def _fetch(self, fs: Any, path: str, start: int, stop: int) -> Any:
-        if not self.location.url.startswith("hf://"):
-            return fs.cat_file(path, start=start, end=stop)
-        # The Hub's `cat_file` asks its rate-limited API for the size, and then reads megabytes ahead.
-        with fs.open(path, "rb", cache_type="none", size=self.size) as file:
-            file.seek(start)
-            return file.read(stop - start)
+        from fsspec.asyn import sync
+
+        span = f"bytes={start}-{stop - 1}"
+        if self.location.is_s3:
+            return sync(fs.loop, self._from_s3, fs, path, span)
+        if self.location.is_hub:
+            return _from_hub(fs, self.location.url, span)
+        if self.location.url.startswith(("http://", "https://")):
+            return fs.cat_file(path, start=start, end=stop, headers={**fs.kwargs.get("headers", {}), **_AS_STORED})
+        return fs.cat_file(path, start=start, end=stop)
+
+    async def _from_s3(self, fs: Any, path: str, span: str) -> Any:
+        # s3fs's `cat_file` takes no condition, and its file objects set one only after a HEAD request of their own.
+        bucket, key, version_id = fs.split_path(path)
+        pins = {"IfMatch": self.version and f'"{self.version}"', "VersionId": version_id}
+        try:
+            answer = await fs._call_s3(
+                "get_object", Bucket=bucket, Key=key, Range=span, **{name: pin for name, pin in pins.items() if pin}
+            )
+        except OSError as error:
+            if s3_code(error) in ("PreconditionFailed", "InvalidRange"):
+                raise _changed(self.location) from None
+            raise
+        try:
+            if not answer.get("ContentRange", f"/{self.size}").endswith(f"/{self.size}"):
+                raise _changed(self.location)
+            self.version = self.version or answer.get("ETag", "").strip('"')
+            return await answer["Body"].read()
+        finally:
+            answer["Body"].close()
 
     def readinto(self, buffer: Any) -> int:
         data = self.read(len(buffer))

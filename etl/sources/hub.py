@@ -45,7 +45,7 @@ class Selection:
 
 
 def is_hub(location: Location) -> bool:
-    return location.url.startswith("hf://") and not location.url.startswith("hf://buckets/")
+    return location.is_hub
 
 
 def find_files(

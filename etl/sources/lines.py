@@ -70,7 +70,7 @@ def cut(file: InputFile, decoded_size: float, pieces: int) -> list[Split]:
 
 def read(split: Split) -> Lines:
     file, start, stop = split[:3]
-    with file.location.open(file.size) as raw:
+    with file.location.open(file.size, file.version) as raw:
         if not compression_of(file.name):
             return _within_limit(file, _plain(file, raw, start, stop))
         key = (file.location.url, file.version)
@@ -86,7 +86,7 @@ def read(split: Split) -> Lines:
 
 def head(file: InputFile) -> tuple[Lines, float]:
     """The first lines, and the file's decoded size as they suggest it."""
-    with file.location.open(file.size) as raw:
+    with file.location.open(file.size, file.version) as raw:
         if compression_of(file.name):
             stream, data = _Stream(file), b""
             while len(data) < _HEAD and stream.position < file.size:
@@ -106,7 +106,7 @@ def shortest_mean_line(file: InputFile, first: Lines) -> float:
     """The mean length of a line where it is least, since a file sorted by length must not give huge partitions."""
     samples = [first.data]
     if file.location.is_local and not compression_of(file.name) and file.size > 8 * _HEAD:
-        with file.location.open(file.size) as raw:
+        with file.location.open(file.size, file.version) as raw:
             for eighth in range(1, 9):
                 raw.seek(file.size * eighth // 8 - _HEAD)
                 samples.append(raw.read(_HEAD))
@@ -184,8 +184,10 @@ class _Stream:
 
     def _decode(self, data: bytes) -> bytes:
         # Frame by frame, because the libraries' own readers stop after one, or end quietly on a cut.
-        is_gzip, decoded = compression_of(self.file.name) == ".gz", []
-        while data := data.lstrip(b"\0") if is_gzip and self._frame is None else data:
+        is_gzip = compression_of(self.file.name) == ".gz"
+        decoded: list[bytes] = []
+        # Zeros may pad a gzip member, but those that start a file are a failed download.
+        while data := data.lstrip(b"\0") if is_gzip and self._frame is None and (self.position or decoded) else data:
             if self._frame is None:
                 zstd = None if is_gzip else zstandard.ZstdDecompressor(max_window_size=2**31)
                 self._frame = zstd.decompressobj() if zstd else zlib.decompressobj(wbits=31)

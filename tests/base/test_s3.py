@@ -1,14 +1,17 @@
 """What S3 and its clients really do, against MinIO, and against a loopback server for the answers it cannot give."""
 
+import gzip
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import s3fs
 
 import etl
-from etl.base import retry, uploads
+from etl.base import archive, retry, uploads
 from etl.base.errors import OutputError
+from etl.base.inputs import InputFile
 from etl.base.native_s3 import native_store
 from etl.base.storage import Location
 
@@ -127,3 +130,41 @@ def test_the_native_client_signs_with_keys_from_client_kwargs(minio, bucket):
     minio.fs.pipe_file(f"{bucket}/a", b"data")
     settings = {"endpoint_url": minio.url, "aws_access_key_id": minio.key, "aws_secret_access_key": minio.secret}
     assert native_store(Location.of(bucket, {"client_kwargs": settings})).get("a").bytes() == b"data"
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz"])
+@pytest.mark.parametrize("new", [b"new\n" * 1000, b"new\n" * 2000, b"new\n"], ids=["same size", "longer", "shorter"])
+def test_an_input_replaced_after_planning_is_not_read(minio, bucket, name, new):
+    pack = partial(gzip.compress, compresslevel=0) if name.endswith(".gz") else bytes
+    minio.fs.pipe_file(f"{bucket}/{name}", pack(b"old\n" * 1000))
+    docs = etl.read(bucket, storage_options=minio.options)
+    assert len(docs.compute(scheduler="sync")) == 1000
+    minio.fs.pipe_file(f"{bucket}/{name}", pack(new))
+    with pytest.raises(etl.InputError, match=f"{name} changed while the job ran"):
+        docs.compute(scheduler="sync")
+
+
+def test_an_archive_replaced_between_two_requests_is_not_read_on(minio, bucket, monkeypatch):
+    monkeypatch.setattr(archive, "_REQUEST", PART)
+    monkeypatch.setattr(archive, "_REQUESTS_AHEAD", 1)
+    file = Location.of(f"{bucket}/a.tar", minio.options)
+    with file.publish() as write:
+        write(b"o" * 3 * PART)
+    stored = archive.Archive.open(InputFile(file, *file.stat()))
+    file.write(b"n" * 3 * PART)
+    with pytest.raises(etl.InputError, match="changed while the job ran"):
+        list(stored.chunks())
+
+
+def test_without_a_version_a_reader_keeps_to_the_object_that_it_met_first(minio, bucket):
+    file = Location.of(f"{bucket}/a", minio.options)
+    file.write(b"old")
+    with file.open(3) as raw:
+        assert raw.read(1) + raw.read(1) == b"ol"
+        file.write(b"new")
+        with pytest.raises(etl.InputError, match="changed"):
+            raw.read(1)
+    for size in (2, 9):
+        with file.open(size) as raw, pytest.raises(etl.InputError, match="changed"):
+            raw.seek(size - 1)
+            raw.read(1)

@@ -204,6 +204,12 @@ def test_a_429_is_waited_out(hub, route):
     assert again - refused >= 1
 
 
+def test_reading_asks_nothing_of_the_rate_limited_api(hub):
+    hub.commit({f"data/{n} #+%20.jsonl": jsonl([str(n)]) for n in range(6)})
+    assert texts(hub) == list("012345")
+    assert [route for _, route, _ in hub.requests if route != "resolve"] == ["revision", "tree", "tree"]
+
+
 def test_a_dropped_connection_is_survived(hub):
     hub.commit({"a.jsonl": jsonl(documents(50))})
     docs = etl.read(URL, storage_options=hub.options)

@@ -1,0 +1,55 @@
+"""Inputs on a web server that sends no ETag, and compresses whatever a client lets it."""
+
+import gzip
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from etl.base.storage import Location
+
+DATA = b"".join(b"line %d\n" % number for number in range(1000))
+
+
+class Site(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(DATA)))
+        self.send_header("Last-Modified", self.server.modified)
+        self.end_headers()
+
+    def do_GET(self):
+        self.server.authorization = self.headers["Authorization"]
+        packs = "gzip" in self.headers["Accept-Encoding"]
+        start, end = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        body = (gzip.compress(DATA) if packs else DATA)[start : end + 1]
+        self.send_response(206)
+        self.send_header("Content-Length", str(len(body)))
+        if packs:
+            self.send_header("Content-Encoding", "gzip")
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def site():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        server.file = Location.of(f"http://127.0.0.1:{server.server_port}/a.txt", {"headers": {"Authorization": "x"}})
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_range_counts_the_bytes_of_the_file_and_not_of_its_encoding(site):
+    with site.file.open(len(DATA)) as raw:
+        raw.seek(100)
+        assert raw.read(100) == DATA[100:200]
+    assert site.authorization == "x"
+
+
+def test_the_modification_time_is_the_version_of_a_file_without_an_etag(site):
+    site.modified = "Sat, 01 Jan 2000 00:00:00 GMT"
+    assert site.file.stat() == (len(DATA), site.modified)
