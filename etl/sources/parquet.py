@@ -104,7 +104,7 @@ class _GroupCursor:
         footer = _footer(file)
         group = footer.row_group(index)
         self.count, self.position = group.num_rows, 0
-        self.raw = file.location.open(file.size)
+        self.raw = file.location.open(file.size, file.version)
         # Without these two settings Arrow holds a whole column chunk, however large.
         reader = pq.ParquetFile(self.raw, metadata=footer, pre_buffer=False, buffer_size=_BUFFER)
         batch = min(65_536, max(1, _BATCH_BYTES * self.count // max(1, group.total_byte_size)))
@@ -139,7 +139,7 @@ def _rows_of_group(file: InputFile, index: int, names: tuple[str, ...], start: i
 
 @lru_cache(maxsize=8)
 def _footer(file: InputFile) -> pq.FileMetaData:
-    with _blaming(file), file.location.open(file.size) as raw:
+    with _blaming(file), file.location.open(file.size, file.version) as raw:
         return pq.read_metadata(raw)
 
 

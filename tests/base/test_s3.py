@@ -5,6 +5,7 @@ import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pandas as pd
 import pytest
 import s3fs
 
@@ -141,6 +142,16 @@ def test_an_input_replaced_after_planning_is_not_read(minio, bucket, name, new):
     assert len(docs.compute(scheduler="sync")) == 1000
     minio.fs.pipe_file(f"{bucket}/{name}", pack(new))
     with pytest.raises(etl.InputError, match=f"{name} changed while the job ran"):
+        docs.compute(scheduler="sync")
+
+
+def test_parquet_replaced_by_a_file_of_the_same_size_is_not_read(minio, bucket):
+    old, new = (pd.DataFrame({"text": [text]}).to_parquet() for text in ("old", "new"))
+    assert len(old) == len(new)
+    minio.fs.pipe_file(f"{bucket}/a.parquet", old)
+    docs = etl.read(bucket, storage_options=minio.options)
+    minio.fs.pipe_file(f"{bucket}/a.parquet", new)
+    with pytest.raises(etl.InputError, match="changed while the job ran"):
         docs.compute(scheduler="sync")
 
 
