@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.corpus import corpus, repeated
-from benchmarks.harness import ETL, made, measure, peer, report, scratch
+from benchmarks.harness import ETL, made, measure, report, scratch
+from benchmarks.tokenize import datatrove_python
 
 WORKERS = 2
 # datatrove would need many minutes for the whole corpus, so it reads this many eighths of it.
@@ -50,7 +51,7 @@ def etl(command, source, *flags):
 
 def datatrove(job, source):
     """Time datatrove. Gives the seconds and the texts that it kept."""
-    python = peer("datatrove-clean", "datatrove[processing]==0.10.1", "tokenizers<0.24", "spacy", "orjson", "pyarrow")
+    python = datatrove_python()
     out, script = scratch("clean-datatrove"), Path(__file__).with_name("clean_datatrove.py")
     run = measure([python, script, job, source, out, WORKERS], out=out, env={"OPENBLAS_NUM_THREADS": "1"})
     return run.seconds, set(texts_in(out / "kept"))

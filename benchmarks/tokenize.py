@@ -26,6 +26,10 @@ def datasets_python():
     return peer("datasets", "datasets==5.2.0", "transformers==5.27.1")
 
 
+def datatrove_python():
+    return peer("datatrove", "datatrove[processing]==0.10.1", "tokenizers<0.24", "spacy", "orjson", "pyarrow")
+
+
 def tokenizer_folder(name):
     """A local copy, so that no run waits for the Hub."""
     from transformers import AutoTokenizer
@@ -99,7 +103,7 @@ def main():
     figures = {"etl_working_s": large.working, "bare_loop_s": floor.working, "times_the_time": over}
     report("The same, without start-up", **figures, target="at most 1.4 times", met=over <= 1.4)
 
-    python = peer("datatrove-clean", "datatrove[processing]==0.10.1", "tokenizers<0.24", "spacy", "orjson", "pyarrow")
+    python = datatrove_python()
     definition = tokenizer_folder(GPT2) / "tokenizer.json"
     trove = measure([python, PEERS / "datatrove_tokenize.py", english, scratch("datatrove"), definition], repeats=1)
     report("GPT-2, 103 MB, datatrove (unpadded)", datatrove_s=trove.seconds, times=trove.seconds / us.seconds)
