@@ -210,7 +210,8 @@ class Tokie(Engine):
         return None if all(token["special"] for token in config["added_tokens"]) else "is not exact with added words"
 
     def encode(self, texts: pa.Array) -> Ragged:
-        return Ragged.of([row.ids for row in self._tokenizer.encode_batch(texts.to_pylist(), add_special_tokens=False)])
+        ids, lengths = self._tokenizer.encode_batch_flat(texts.to_pylist(), add_special_tokens=False)
+        return Ragged(ids.view(np.int32), np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
 
     def doubtful(self, texts: pa.Array, result: Ragged) -> npt.NDArray[np.intp]:
         return np.flatnonzero(np.asarray(pc.match_substring_regex(texts, _unsettled_characters())))
