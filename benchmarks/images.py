@@ -11,11 +11,12 @@ import subprocess
 import sys
 import tarfile
 from contextlib import contextmanager
+from functools import partial
 
 import psutil
 
 from benchmarks import photos
-from benchmarks.harness import ETL, ROOT, measure, peer, remove, report, scratch
+from benchmarks.harness import ETL, ROOT, measure, paired, peer, remove, report, scratch
 
 ROWS = int(os.environ.get("ETL_BENCH_IMAGES", "20000"))
 CASES = os.environ.get("ETL_BENCH_CASES", "web,latency,bucket,memory,index").split(",")
@@ -48,7 +49,7 @@ def main():
 
 def _timed(command, out, **options):
     """Measure a command, and check that its shards hold every image there is."""
-    result = measure(command, out=out, **options)
+    result = measure(command, out=out, repeats=1, **options)
     images = 0
     for path in out.glob("*.tar"):
         with tarfile.open(path) as tar:
@@ -62,12 +63,15 @@ def _timed(command, out, **options):
 def _ours(data, *flags, **options):
     out = scratch("images")
     command = [*ETL, "images", data / "meta", "-o", out, "--workers", CORES, "--compression", "none", *flags]
-    return _timed(command, out, **options).seconds
+    return _timed(command, out, **options)
 
 
 def _compare(case, ours, theirs, goal):
-    target = {"target": f"at least {goal} times", "met": theirs / ours >= goal} if goal else {}
-    report(case, etl_seconds=ours, peer_seconds=theirs, times=theirs / ours, images_a_second=FOUND / ours, **target)
+    us, them, ratio = paired(ours, theirs)
+    times = ratio("seconds")
+    target = {"target": f"at least {goal} times", "met": times >= goal} if goal else {}
+    figures = {"etl_seconds": us.seconds, "peer_seconds": them.seconds, "times": times}
+    report(case, **figures, images_a_second=FOUND / us.seconds, **target)
 
 
 @contextmanager
@@ -103,10 +107,10 @@ def _web(data, latency, resize):
     }
     program = peer("img2dataset", "img2dataset==1.47.0").with_name("img2dataset")
     env = {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "OMP_NUM_THREADS": "1", "no_proxy": "127.0.0.1"}
-    theirs = _timed([program, *(f"--{name}={value}" for name, value in settings.items())], out, env=env).seconds
+    theirs = partial(_timed, [program, *(f"--{name}={value}" for name, value in settings.items())], out, env=env)
     flags = ["--allow-private-hosts", "--connections-per-host", threads * CORES, *(["--resize", 256] if resize else [])]
     case = f"images over HTTP, {'resized to 256' if resize else 'kept'}, {latency * 1000:.0f} ms, against img2dataset"
-    _compare(case, _ours(data, *flags, env=env), theirs, 1.5)
+    _compare(case, partial(_ours, data, *flags, env=env), theirs, 2 if resize and not latency else 1.5)
 
 
 def _bucket(data):
@@ -121,10 +125,10 @@ def _bucket(data):
     try:
         server.fs.mkdir("raw")
         measure([*ETL, "cp", data / "images", "s3://raw"], env=server.env, repeats=1)
-        ours, out = _ours(data, "--images", "s3://raw/{part}/", env=server.env), scratch("loop")
+        ours, out = partial(_ours, data, "--images", "s3://raw/{part}/", env=server.env), scratch("loop")
         loop = [python, "-P", ROOT / "benchmarks/image_loop.py", next((data / "meta").iterdir()), out, 4 * CORES]
         for listing, goal in (("each", 2), ("once", None)):
-            theirs = _timed([*loop, listing], out, env=server.env).seconds
+            theirs = partial(_timed, [*loop, listing], out, env=server.env)
             _compare(f"images from MinIO, against a boto3 loop that lists {listing}", ours, theirs, goal)
     finally:
         server.stop()

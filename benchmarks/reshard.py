@@ -17,7 +17,7 @@ import numpy as np
 import zstandard
 from PIL import Image
 
-from benchmarks.harness import ETL, made, measure, remove, report, scratch
+from benchmarks.harness import ETL, made, measure, paired, remove, report, scratch
 
 SCALE = float(os.environ.get("ETL_BENCH_SCALE", "1"))
 END = bytes(1024)
@@ -120,7 +120,8 @@ def check(out, expected):
 def ours(source, expected, *flags, capped=False):
     out = scratch("reshard")
     command = shlex.join(map(str, [*ETL, "reshard", source, "-o", out, *flags]))
-    result = measure(f"ulimit -d {MEMORY_CAP // 1024}; exec {command}" if capped else f"exec {command}", out=out)
+    cap = f"ulimit -d {MEMORY_CAP // 1024}; " if capped else ""
+    result = measure(f"{cap}exec {command}", out=out, repeats=1)
     check(out, expected)
     remove(out)
     return result
@@ -129,16 +130,16 @@ def ours(source, expected, *flags, capped=False):
 def compare(source, expected):
     source.read_bytes()  # so that whoever runs first does not pay for the disk
     out = scratch("reshard-peer")
+    line = f"zstd -dc {shlex.quote(str(source))} | zstd -3 -T2 > {shlex.quote(str(out))}"
     loop = measure([sys.executable, "-c", TARFILE_LOOP, source, out], out=out)
-    pipe = measure(f"zstd -dc {shlex.quote(str(source))} | zstd -3 -T2 > {shlex.quote(str(out))}", out=out)
+    etl, pipe, ratio = paired(lambda: ours(source, expected), lambda: measure(line, out=out, repeats=1))
     remove(out)
-    etl = ours(source, expected)
     return {
         "etl_s": etl.seconds,
         "tarfile_s": loop.seconds,
         "pipe_s": pipe.seconds,
         "speedup_over_tarfile": loop.seconds / etl.seconds,
-        "time_over_pipe": etl.seconds / pipe.seconds,
+        "time_over_pipe": 1 / ratio("seconds"),
         "peak_mb": etl.peak // 10**6,
     }
 
@@ -158,8 +159,8 @@ def main():
     met = figures["speedup_over_tarfile"] >= 3
     report(f"reshard 220,000 small members{scale}", target="3 times tarfile", met=met, **figures)
     figures = compare(*data["images"])
-    met = figures["time_over_pipe"] <= 1.5
-    report(f"reshard 1.4 GB of images{scale}", target="1.5 times the pipe's time", met=met, **figures)
+    met = figures["time_over_pipe"] <= 1.2
+    report(f"reshard 1.4 GB of images{scale}", target="1.2 times the pipe's time", met=met, **figures)
     for name, case in (("huge", "a 2 GB member"), ("million", "a million members into one shard")):
         result = ours(*data[name], "--samples-per-shard", "none", capped=True)
         figures = {"etl_s": result.seconds, "peak_mb": result.peak // 10**6}
