@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl.sinks.parquet import ParquetParts
+from etl.text.encoder import Encoder
 from etl.text.layout import lay_out
 from etl.text.tokenizer import load_tokenizer
 
@@ -20,12 +21,13 @@ from etl.text.tokenizer import load_tokenizer
 @cache
 def engine(definition, name):
     pa.set_cpu_count(1)
-    return definition.build(name)
+    return Encoder(definition, name)
 
 
 def one_file(path, out, definition, name, framing):
     batches = pq.ParquetFile(path).iter_batches(512, columns=["text"], use_threads=False)
-    made = [lay_out(engine(definition, name).encode(batch[0]), framing, 1024, True, "int32") for batch in batches]
+    encoded = (engine(definition, name).encode_starts(batch[0], 1025) for batch in batches)
+    made = [lay_out(ids, framing, 1024, True, "int32") for ids in encoded]
     table = pa.table(
         {column: pa.chunked_array(getattr(m, column) for m in made) for column in ("input_ids", "attention_mask")}
     )

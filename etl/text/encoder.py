@@ -18,7 +18,8 @@ import zstandard
 
 from etl.base.errors import UnsoundError
 from etl.base.sizes import KIB, MIB
-from etl.text.engines import ENGINES, FAST, Engine, Ragged
+from etl.text import prefixes
+from etl.text.engines import ENGINES, FAST, Engine, Ragged, outline
 
 CHECKED_SHARE = 0.0002
 """The reference is up to 100 times slower than a fast engine, so this costs about 2%."""
@@ -27,6 +28,7 @@ _BATCH = 2 * MIB
 _CACHE_LIMIT = 128 * MIB
 # Text with spaces repeats its words, so it fills a cache this many times slower.
 _SPACED_TEXT_DISCOUNT = 32
+_FIRST_BYTES_PER_ID = 5.0
 
 log = logging.getLogger("etl")
 
@@ -50,26 +52,49 @@ class Encoder:
         self._engine: Engine | None = definition.build(engine)
         self._is_fast = isinstance(self._engine, FAST)
         self._cached = 0.0
+        self._bytes_per_id = _FIRST_BYTES_PER_ID
+
+    @cached_property
+    def _allows_cuts(self) -> bool:
+        reference, packed = self.definition.reference, self.definition.packed
+        return reference == "tokenizers" and prefixes.allows_cuts(outline(zstandard.decompress(packed)))
 
     @cached_property
     def reference(self) -> Engine:
         return self.definition.build(self.definition.reference)
 
-    def batches(self, texts: pa.ChunkedArray | pa.Array) -> Iterator[Ragged]:
-        """The ids of `texts`, which holds no nulls, a few megabytes at a time. A seeded share is checked."""
+    def batches(self, texts: pa.ChunkedArray | pa.Array, enough: int | None = None) -> Iterator[Ragged]:
+        """The ids of `texts`, which holds no nulls, a few megabytes at a time. A seeded share is checked.
+
+        Ids after the first `enough` of a text may be left out.
+        """
         sizes = np.asarray(pc.binary_length(texts), np.int64)
         checked = _rows_to_check(sizes) if self._is_fast else np.empty(0, np.intp)
         edges = np.flatnonzero(np.diff(np.cumsum(sizes) // _BATCH)) + 1
         for start, stop in pairwise([0, *edges.tolist(), len(sizes)] if len(sizes) else []):
             batch = texts.slice(start, stop - start)
             batch = batch.combine_chunks() if isinstance(batch, pa.ChunkedArray) else batch
-            result = self.encode(batch)
+            result = self.encode(batch) if enough is None else self.encode_starts(batch, enough)
             for row in checked[(start <= checked) & (checked < stop)] - start:
-                if not np.array_equal(result.row(row), self.reference.encode(batch.slice(row, 1)).ids):
+                expected = self.reference.encode(batch.slice(row, 1)).ids
+                if not np.array_equal(result.row(row)[:enough], expected[:enough]):
                     raise UnsoundError(
                         f"{self.name} and transformers disagree on the text {batch[row].as_py()[:60]!r}.", self.name
                     )
             yield result
+
+    def encode_starts(self, texts: pa.Array, enough: int) -> Ragged:
+        """At least the first `enough` ids of each text. A wrong guess of the bytes that those take costs only time."""
+        if not self._allows_cuts:
+            return self.encode(texts)
+        starts = prefixes.shorten(texts, int(enough * self._bytes_per_id))
+        result, sizes = self.encode(starts), np.asarray(pc.binary_length(starts))
+        was_cut = sizes < np.asarray(pc.binary_length(texts))
+        if (telling := was_cut | (result.lengths >= enough)).any():
+            self._bytes_per_id = float(np.quantile(sizes[telling] / np.maximum(1, result.lengths[telling]), 0.97))
+        if len(short := np.flatnonzero(was_cut & (result.lengths < enough))):
+            return _replace_rows(result, short, self.encode(texts.take(short)))
+        return result
 
     def encode(self, texts: pa.Array) -> Ragged:
         if self._engine is None or self._cached > _CACHE_LIMIT:

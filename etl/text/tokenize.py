@@ -138,10 +138,10 @@ class _WithTokenizer(Stage):
     def about(self) -> dict[str, Any]:
         return {"engine": self.engine, "vocabulary_size": self.tokenizer.size}
 
-    def encode(self, table: pa.Table, definition: Definition) -> Iterator[Ragged]:
+    def encode(self, table: pa.Table, definition: Definition, *, enough: int | None = None) -> Iterator[Ragged]:
         """The ids of the rows that are alive."""
         texts = rows.kept(table.select([self.text_column, rows.REASON]))[self.text_column]
-        return encoder_for(definition, self.engine).batches(texts)
+        return encoder_for(definition, self.engine).batches(texts, enough)
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,10 @@ class Tokenize(_WithTokenizer):
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
         table = rows.reject_without_text(table, self.text_column)
         padded, alive, schema = self.layout == "padded", rows.alive(table), self.result_schema(table)
-        made = [lay_out(ids, self.framing, self.cut_at, padded, self.dtype) for ids in self.encode(table, *shared)]
+        # One id past the cut tells that the row was cut.
+        enough = None if self.cut_at is None or self.framing.cuts_left else self.cut_at + 1
+        batches = self.encode(table, *shared, enough=enough)
+        made = [lay_out(ids, self.framing, self.cut_at, padded, self.dtype) for ids in batches]
         for index, name in enumerate(("input_ids", "attention_mask", rows.CUT)):
             if name in schema.names:
                 values = pa.chunked_array([batch[index] for batch in made], schema.field(name).type)

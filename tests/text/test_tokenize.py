@@ -13,7 +13,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
 import etl
-from etl.text import encoder, engines
+from etl.text import encoder, engines, prefixes
 from etl.text.tokenizer import load_tokenizer
 from tests.support import digests, documents, manifest, write_jsonl
 
@@ -140,6 +140,48 @@ def test_the_padding_and_truncation_sides_are_honoured(padding, truncation):
 def test_a_very_long_text_gives_the_reference_ids():
     texts = [" ".join(documents(2500))[:650_000]]
     assert run(texts, resolved(GPT2)) == padded(reference(GPT2), texts, 1024)
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOL, ROBERTA, "qwen", BERT])
+def test_a_text_cut_at_any_boundary_gives_the_start_of_its_ids(name):
+    tokenizer, rng = reference(name), random.Random(2)
+    assert prefixes.allows_cuts(engines.outline(tokenizer.backend_tokenizer.to_str().encode()))
+    joints = [f"{letter}{mark}" for letter in ("a", "'l", "S", "字") for mark in (" ", "\n", "，", "。", " \u0301")]
+    pieces = [text[:6] for text in awkward_texts(tokenizer)] + list(tokenizer.get_added_vocab())
+    texts = ["".join(rng.choice(pieces) + rng.choice(joints) for _ in range(6)) + "end" for _ in range(300)]
+    whole = tokenizer(texts, add_special_tokens=False)["input_ids"]
+    for size in range(0, 60, 4):
+        starts = prefixes.shorten(pa.array(["skipped", *texts])[1:], size).to_pylist()
+        assert sum(map(str.__ne__, starts, texts)) > 200
+        for start, ids, expected in zip(
+            starts, tokenizer(starts, add_special_tokens=False)["input_ids"], whole, strict=True
+        ):
+            assert ids == expected[: len(ids)], start
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda built: built.add_tokens(["the river"]),
+        lambda built: setattr(built, "normalizer", normalizers.Replace(" ", "")),
+        lambda built: setattr(built, "pre_tokenizer", pre_tokenizers.ByteLevel(use_regex=False)),
+        lambda built: setattr(built, "pre_tokenizer", pre_tokenizers.Split(Regex(r"\S+ \S+"), "isolated")),
+        lambda built: setattr(built, "pre_tokenizer", None),
+    ],
+)
+def test_no_text_is_cut_where_a_token_could_span_the_boundary(small_tokenizer, change):
+    built = Tokenizer.from_file(f"{small_tokenizer}/tokenizer.json")
+    assert prefixes.allows_cuts(engines.outline(built.to_str().encode()))
+    change(built)
+    assert not prefixes.allows_cuts(engines.outline(built.to_str().encode()))
+
+
+def test_a_text_whose_start_has_too_few_ids_is_read_whole():
+    texts = [" " * 500 + "a " + "river " * count for count in range(20)]
+    frame = dd.from_pandas(pd.DataFrame({"text": texts}), npartitions=1)
+    found = etl.tokenize(frame, resolved(BERT), max_length=12).compute(scheduler="sync")
+    assert found["input_ids"].tolist() == padded(reference(BERT), texts, 12)["input_ids"]
+    assert found["_cut"].tolist() == [count > 9 for count in range(20)]
 
 
 def test_the_mask_is_one_on_an_end_token_in_the_text(small):
