@@ -1,7 +1,7 @@
 """The bytes of one image file to an upright JPEG.
 
 Pillow reads every header and decodes the rarer formats. Ordinary JPEGs go through TurboJPEG instead, which
-decodes at any eighth of full size and reports the damage that Pillow paints over in grey. Plain PNG and
+decodes at a fraction of full size and reports the damage that Pillow paints over in grey. Plain PNG and
 WebP go through imagecodecs, which is faster.
 """
 
@@ -100,9 +100,10 @@ def _store(data: bytes, image: Image.Image, options: Conversion) -> tuple[bytes,
     if is_jpeg:
         unchanged = image.format == "JPEG" and image.mode != "CMYK" and size == image.size and not turn
         # A check reads every coefficient, but need not draw them at full size or in colour.
-        pixels = _decode_jpeg(
-            data, "L" if unchanged and image.mode == "RGB" else image.mode, 1 if unchanged else min(size)
-        )
+        mode = "L" if unchanged and image.mode == "RGB" else image.mode
+        # Of TurboJPEG's scales, only the halvings have vector code, which makes up for their extra pixels.
+        halvings = 3 if unchanged else min(3, (min(image.size) // min(size)).bit_length() - 1)
+        pixels = _decode_jpeg(data, mode, max(1, min(image.size) >> halvings))
         if unchanged and pixels is not None:
             return data, size
     if pixels is None or image.mode == "CMYK":
