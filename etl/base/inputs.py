@@ -54,6 +54,8 @@ def find_files(
     files: list[InputFile] = []
     for place in as_locations(inputs, options):
         found = _expand(place, wanted)
+        if not found and place.is_local and not glob.has_magic(place.url) and not os.path.lexists(place.url):
+            raise InputError(f"There is no file or folder {place}. Check the path.")
         if not found:
             raise InputError(f"Found no {kinds} files at {place}. Check the path.")
         for location, entry in found:

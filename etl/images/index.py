@@ -7,7 +7,6 @@ collision of hashes cannot yield another row's image. A JSON trailer holds the p
 
 from __future__ import annotations
 
-import itertools
 import os
 import threading
 from array import array
@@ -92,7 +91,17 @@ class Index:
         self._file.close()
 
     def find(self, stem: str) -> list[Found]:
-        """The best object with exactly this stem in each folder that has one. A picture's extension beats any other."""
+        """The objects with exactly this stem: those with a picture's extension, if there are any."""
+        matches = self._with_stem(stem)
+        return [found for found in matches if found.name.lower().endswith(_PICTURES)] or matches
+
+    def named(self, name: str) -> list[Found]:
+        """The object at the path `name`, or else those whose path ends with it."""
+        matches = self._with_stem(name.rpartition("/")[2].rpartition(".")[0])
+        exact = [found for found in matches if found.name == name]
+        return exact or [found for found in matches if found.name.endswith(f"/{name}")]
+
+    def _with_stem(self, stem: str) -> list[Found]:
         code, fences = _hash(stem), self._trailer.fences
         first = max(bisect_left(fences, code) - 1, 0) * _BLOCK
         last = min(bisect_right(fences, code) * _BLOCK, self.objects)
@@ -100,10 +109,4 @@ class Index:
             self._file.seek(first * _ENTRY.itemsize)
             block = np.frombuffer(self._file.read((last - first) * _ENTRY.itemsize), _ENTRY)
         matches = [(*self._trailer.shapes[shape], size) for _, size, shape in block[block["hash"] == code].tolist()]
-        matches.sort(key=lambda match: (match[0], _rank(match[1]), match[1]))
-        best = (next(group) for _, group in itertools.groupby(matches, key=lambda match: match[0]))
-        return [Found(folder + stem + extension, size) for folder, extension, size in best]
-
-
-def _rank(extension: str) -> int:
-    return _PICTURES.index(extension.lower()) if extension.lower() in _PICTURES else len(_PICTURES)
+        return sorted(Found(folder + stem + extension, size) for folder, extension, size in matches)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 from etl.base.errors import UsageError
@@ -17,6 +18,7 @@ _NUMBERS = tuple(
     re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (r"(?<![a-z])part[-_]?(\d+)", r"(?<![a-z\d])(\d+)(?![a-z\d])", r"(\d+)\.")
 )
+_NUMBERS_SHOWN = 10
 Labels = Literal["number", "name", "path"]
 
 
@@ -47,12 +49,18 @@ class Selection:
             raise UsageError(f"--parts is {self.text!r}. Write it like 3, 0:8, 8: or 0:4,7.")
 
     def __contains__(self, part: str) -> bool:
+        return any(start <= int(part) and (stop is None or int(part) < stop) for start, stop in self._spans())
+
+    def absent(self, present: Collection[int]) -> str:
+        """The first few chosen numbers that are not `present`. A range without an end asks for none in particular."""
+        chosen = (number for start, stop in self._spans() for number in range(start, stop or start))
+        numbers = list(islice((str(number) for number in chosen if number not in present), _NUMBERS_SHOWN + 1))
+        return ", ".join(numbers[:_NUMBERS_SHOWN]) + (", ..." if numbers[_NUMBERS_SHOWN:] else "")
+
+    def _spans(self) -> Iterator[tuple[int, int | None]]:
         for item in self.text.split(","):
             start, colon, stop = item.strip().partition(":")
-            number = int(part)
-            if (int(start or 0) <= number and (not stop or number < int(stop))) if colon else number == int(start):
-                return True
-        return False
+            yield (int(start or 0), int(stop) if stop else None) if colon else (int(start), int(start) + 1)
 
 
 def labels_for(paths: Collection[str]) -> Labels:

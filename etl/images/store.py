@@ -110,10 +110,15 @@ class Store:
 
     def _find(self, row: Row) -> Found:
         # The hash of nothing is 0, which is also somebody's id.
-        stems = [stem for stem in (row.id, str(row.hash) if row.url or row.caption else "") if stem]
-        matches = next(filter(None, map(self._index.find, stems)), None)
+        hashed = str(row.hash) if row.url or row.caption else ""
+        matches = self._index.find(row.id) if row.id else []
+        if not matches and "." in row.id:
+            matches = self._index.named(row.id)
+        if not matches and hashed:
+            matches = self._index.find(hashed)
         if not matches:
-            raise RowError("not_found", f"no file is named {' or '.join(stems)}" if stems else "no id, URL or caption")
+            tried = [f"its {kind} {value}" for kind, value in (("id", row.id), ("hash", hashed)) if value]
+            raise RowError("not_found", f"no file goes by {' or '.join(tried)}" if tried else "no id, URL or caption")
         if len(matches) > 1:
             raise RowError("ambiguous", f"it could be {matches[0].name} or {matches[1].name}")
         return matches[0]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import dask.dataframe as dd
+import pyarrow as pa
 
 from etl.base.errors import IncompleteError, InputError, UsageError
 from etl.base.inputs import Inputs, as_locations, find_files
+from etl.base.secrets import redact
 from etl.base.storage import Location
 from etl.images import parts, reasons
 from etl.images.failed import Failed
@@ -27,6 +30,7 @@ from etl.images.store import Listed, refuse_empty
 from etl.run.controls import Controls
 from etl.run.execute import TASKS_PER_THREAD
 from etl.run.folder import JOB, Folder
+from etl.run.ledger import reject_lines
 from etl.run.pipeline import Pipeline
 from etl.run.plan import digits_for
 from etl.run.protocol import Run
@@ -39,11 +43,13 @@ from etl.sources.read import KINDS, Files, format_of, read
 _FAIR_SAMPLE = 20  # Fewer rows say nothing about a prefix or a network.
 _WEB_TASKS_PER_THREAD = 12
 _CURES = {
-    "not_found": "Check --images and --id-column; another value needs --overwrite.",
-    "ambiguous": f"Put {parts.PART} in --images, so that each file's rows look in one folder.",
+    "not_found": "Check --images and --id-column.",
+    "ambiguous": f"Put {parts.PART} in --images so that rows look in one folder, or give whole file names as ids.",
     "private_address": "Pass --allow-private-hosts if these hosts are yours.",
-    "bad_url": "Check --url-column.",
+    "bad_url": "Check --url-column. For image files that you have, list them in the metadata and pass --images.",
 }
+
+log = logging.getLogger("etl")
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,8 @@ class ImageJob:
                 jobs.setdefault(part if parts.PART in self.out.url else None, []).append(file.location)
         if not jobs:
             raise InputError(f"--parts selects no file. The parts run from {numbered[0][0]} to {numbered[-1][0]}.")
+        if self.selection and (absent := self.selection.absent({int(part) for part, _ in numbered})):
+            log.warning("No metadata file has these numbers of --parts: %s", absent)
         return jobs
 
     def _write(self, metadata: dd.DataFrame, controls: Controls) -> Summary:
@@ -123,8 +131,8 @@ class ImageJob:
             stage = FetchAndConvert(replace(fetch, columns=nested, stop_on_outage=False), convert)
             return stage.lift(Failed(run.folder, ledger, chosen, self.rows_per_task).frame(), indexes())
 
-        def check(rows: Rows) -> None:
-            if not retrying and (complaint := too_many_missing(rows, self.max_missing)):
+        def check(rows: Rows, latest: Sequence[pa.Table]) -> None:
+            if not retrying and (complaint := too_many_missing(rows, self.max_missing, latest)):
                 for place in places.values():
                     place.delete()  # The cure may be to put the images there.
                 raise IncompleteError(complaint)
@@ -151,16 +159,23 @@ class ImageJob:
         return summary
 
 
-def too_many_missing(rows: Rows, most: float) -> str | None:
-    """Why the job should stop, if a larger share than `most` of these rows found no image."""
+def too_many_missing(rows: Rows, most: float, rejected: Sequence[pa.Table] = ()) -> str | None:
+    """Why the job should stop, if a larger share than `most` of these rows found no image. `rejected` holds some."""
     missing = Counter({reason: count for reason, count in rows.rejected.items() if reasons.is_missing(reason)})
     if rows.read < _FAIR_SAMPLE or missing.total() <= most * rows.read:
         return None
     causes = ", ".join(f"{reason} {count:,}" for reason, count in missing.most_common(3))
-    cure = _CURES.get(missing.most_common(1)[0][0], "Check the URLs and the network.")
+    commonest = missing.most_common(1)[0][0]
+    cure = _CURES.get(commonest, "Check the URLs and the network.")
+    examples = (
+        f"\nFor example, {line['source']} at {line['position']}: {redact(line['detail'] or commonest)}"
+        for table in rejected
+        for line in reject_lines(table)
+        if line["reason"] == commonest
+    )
     return (
         f"Stopped early: {missing.total():,} of {rows.read:,} rows have no image ({causes}), which is more than "
-        f"--max-missing {most:g}. {cure} To go on regardless, pass --max-missing 1."
+        f"--max-missing {most:g}. {cure} To go on regardless, pass --max-missing 1.{next(examples, '')}"
     )
 
 

@@ -188,7 +188,9 @@ def soundly(
 
 
 def notes_of(pipelines: Sequence[Pipeline]) -> list[str]:
-    return list(dict.fromkeys(note for each in pipelines for stage in each.stages for note in stage.notes()))
+    of_stages = (note for each in pipelines for stage in each.stages for note in stage.notes())
+    of_sources = (note for each in pipelines for source in each.sources for note in source.notes())
+    return list(dict.fromkeys([*of_stages, *of_sources]))
 
 
 def about_of(pipelines: Sequence[Pipeline]) -> dict[str, Any]:

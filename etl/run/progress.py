@@ -50,15 +50,16 @@ class Progress:
         seconds = max(time.monotonic() - self._began, 1e-3)
         rejected, tokens = dict(self.totals.rejected), self.totals.counts["tokens"]
         rows = self.totals.kept + sum(rejected.values())
-        parts = [f"{format_count(rows)} {self.noun}"]
+        # Some passes count no rows.
+        parts = [f"{format_count(rows)} {self.noun}" if rows else format_seconds(seconds)]
         if tokens or self.budget:
             parts.append(format_count(tokens) + (f" of {format_count(self.budget)}" if self.budget else "") + " tokens")
             parts.append(f"{format_count((tokens - self._tokens_before) / seconds)} tokens/s")
-        else:
+        elif rows:
             parts.append(f"{format_count((rows - self._rows_before) / seconds)} {self.noun}/s")
         if self.show_bytes:
             parts.append(f"{format_size((self.totals.bytes - self._bytes_before) / seconds)}/s")
-        if self.total and self._done_before < self.done < self.total:
+        if self.total and self._done_before < self.done < self.total and not self._stop.is_set():
             parts.append(f"{format_seconds(seconds * (self.total - self.done) / (self.done - self._done_before))} left")
         if rejected:
             commonest = sorted(rejected, key=lambda reason: -rejected[reason])

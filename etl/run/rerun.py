@@ -81,4 +81,8 @@ def _essence(value: Any) -> Any:
 def _shown(value: Any) -> str:
     if isinstance(value, dict) and "sha256" in value:
         return f"{value.get('name')} (sha256 {value['sha256'][:12]})"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        return ",".join(value)
     return "unset" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -52,6 +52,9 @@ class Source(ABC):
         if column not in self.schema.names:
             raise rows.no_such_column(self.files[0].name, column, self.schema.names, option)
 
+    def notes(self) -> list[str]:
+        return []
+
     def as_planned(self, options: Mapping[str, Any]) -> Source:
         """The same source, at the versions that an earlier run with these job `options` pinned."""
         return self

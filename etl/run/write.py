@@ -34,7 +34,10 @@ def write(
     """Write partitions in any order where each stands alone, and through the ordered window where they do not."""
     frames: list[dd.DataFrame] = list(frame) if isinstance(frame, list | tuple) else [frame]
     if not single and Location.of(out).name.lower().endswith(_FILE_ENDINGS):
-        raise UsageError(f"{Location.of(out)} looks like a file, but this output is a folder of parts. Name a folder.")
+        raise UsageError(
+            f"{Location.of(out)} looks like a file, but this output is a folder of parts. Name a folder. "
+            "Only JSON Lines output can be one file, which ends in .jsonl or .jsonl.zst."
+        )
     if budget == Budget() and len(frames) == 1 and not single:
         return write_parts(frames[0], out, format, controls, name_by_input=name_by_input)
     if isinstance(format, StagedFormat) or any(Pipeline.of(f).needs_passes or rows.SPLIT in f.columns for f in frames):

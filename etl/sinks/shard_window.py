@@ -11,6 +11,7 @@ from itertools import takewhile
 from operator import eq
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from etl.base.errors import IncompleteError, InputError
@@ -58,7 +59,7 @@ class Pass:
     writer: PieceWriter
     feed: Callable[[], Feed]
     noun: str
-    check: Callable[[Rows], None] | None
+    check: Callable[[Rows, Sequence[pa.Table]], None] | None
     tasks_per_thread: int
 
 
@@ -250,7 +251,7 @@ class _Window:
             written: Written = result
             if work.check:
                 self._totals.add(Receipt(unit="", rows=written.rows))
-                work.check(self._totals.rows)
+                work.check(self._totals.rows, written.rejected)
             commit = pool.submit(written.commit, run.folder, work.steps[tag].unit, work.writer.methods)
             self._commits[commit] = tag
 

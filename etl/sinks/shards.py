@@ -17,7 +17,7 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.errors import OutputError, UsageError
 from etl.base.sample_keys import KEY
-from etl.base.sizes import parse_size
+from etl.base.sizes import parse_size, plural
 from etl.base.storage import Location, Where
 from etl.run import frames
 from etl.run.cluster import one_cluster
@@ -96,8 +96,8 @@ class Sharding:
     """If above zero, nothing is staged, and this many partitions make a shard."""
     types: Mapping[str, pa.DataType] = field(default_factory=dict)
     """The type of the JSON in a column that holds it as text."""
-    check: Callable[[Rows], None] | None = None
-    """Sees the rows of the pass so far, before the latest partition is committed, and may raise to stop it."""
+    check: Callable[[Rows, Sequence[pa.Table]], None] | None = None
+    """Sees the pass's counts and the latest partition's rejects before that is committed, and may raise to stop it."""
     tasks_per_thread: int = TASKS_PER_THREAD
     """Partitions in flight for each worker thread. More suit tasks that give up their thread while they wait."""
     bind: Callable[[Run], dd.DataFrame] | None = None
@@ -167,7 +167,10 @@ class _ShardJob:
             frames.count_rows_lost_between_tasks(run)
             known = {item.name: item.type for item in self._schema if _is_typed_json(item)}
             types = {**known, **self._sharding.types}
-            return finish_shards(run, self._fmt, self._extensions, types, frames.notes_of(used), frames.about_of(used))
+            notes = frames.notes_of(used)
+            if plan.retry:
+                notes.append(f"retry {plan.retry.number} recovered {plural(run.totals.kept - plan.retry.kept, 'row')}")
+            return finish_shards(run, self._fmt, self._extensions, types, notes, frames.about_of(used))
 
     def _describe(self) -> Job:
         pipeline, sharding = self._pipeline, self._sharding

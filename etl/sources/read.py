@@ -13,7 +13,7 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.errors import InputError, UsageError
 from etl.base.inputs import InputFile, Inputs, Split, as_locations, distinct, find_files
-from etl.base.sizes import MIB, parse_size
+from etl.base.sizes import MIB, parse_size, plural
 from etl.base.storage import Location, concurrently
 from etl.run.stage import Reader, Source, Splits
 from etl.sources import columns as typing
@@ -118,6 +118,16 @@ class Files(Source):
         selection = {**vars(self.request.selection), "commits": dict(self.commits)} if self.commits else {}
         return {"text_column": self.text_column, "split_size": self.request.split_size, **selection}
 
+    def notes(self) -> list[str]:
+        others = {file.folder for file in self.files if not isinstance(_format(file), PlainText)} - {""}
+        stray = [file.name for file in self.files if file.folder in others and isinstance(_format(file), PlainText)]
+        if not stray:
+            return []
+        return [
+            f"each line of {plural(len(stray), '.txt file')} among other formats is a row, such as those of "
+            f"{stray[0]}; to leave such files out, name the inputs with a glob"
+        ]
+
     def as_planned(self, options: Mapping[str, Any]) -> Source:
         pins = {place: commit for place, commit in options.get("commits", {}).items() if place in self.commits}
         if options.get("revision") != self.request.selection.revision or all(self.commits[p] == pins[p] for p in pins):
@@ -130,7 +140,10 @@ class Files(Source):
             # Other columns may be in some files only, but a file without text is a mistake.
             lacks = survey.is_certain and survey.rows and column not in survey.schema.names
             if lacks and option == "--text-column" and not (self.request.skip and column in self.schema.names):
-                raise rows.no_such_column(file.name, column, survey.schema.names, option)
+                error = rows.no_such_column(file.name, column, survey.schema.names, option)
+                if other := next((f for f in self.files if column in self.surveys[f.name].schema.names), None):
+                    error = InputError(f"{error} Give it a job of its own, since {other.name} does have {column!r}.")
+                raise error
         if not self.schema.names:
             raise InputError(f"{self.files[0].name} holds no rows that can be read. Check the input.")
         super().require(column, option)

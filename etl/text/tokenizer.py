@@ -148,7 +148,7 @@ def _from_pretrained(name: str, trust_remote_code: bool) -> Any:
             ) from None
         advice = "The folder must hold what `save_pretrained` writes."
         if not path.is_dir():
-            advice = "Give a folder or a Hub name such as openai-community/gpt2, with HF_TOKEN set if it is gated."
+            advice = "Check the spelling of the folder or Hub name, and set HF_TOKEN if the model is gated."
         raise InputError(f"Cannot load the tokenizer {name}: {_first_line(error)}. {advice}") from None
 
 

@@ -31,6 +31,13 @@ def test_a_picture_beats_the_files_beside_it():
     assert index.find("2") == []
 
 
+def test_two_pictures_of_one_stem_are_both_given_and_a_name_tells_them_apart():
+    index = index_of([("1.png", 1), ("1.jpg", 2), ("a/1.jpg", 3), ("a/b/2.gif", 4), ("a/xb/2.gif", 5)])
+    assert [found.size for found in index.find("1")] == [2, 1, 3]
+    named = {name: [found.size for found in index.named(name)] for name in ("1.jpg", "b/2.gif", "2.gif", "1.gif")}
+    assert named == {"1.jpg": [2], "b/2.gif": [4], "2.gif": [4, 5], "1.gif": []}
+
+
 def test_a_stem_in_many_folders_gives_them_all():
     index = index_of([(f"{folder:03}/{stem}.jpg", 1) for folder in range(700) for stem in "ab"])
     assert [found.name for found in index.find("a")] == [f"{folder:03}/a.jpg" for folder in range(700)]

@@ -23,6 +23,14 @@ def test_parts_are_chosen_like_slices(text, chosen):
     assert [n for n in range(10) if f"{n:05d}" in Selection(text)] == chosen
 
 
+@pytest.mark.parametrize(
+    ("text", "absent"),
+    [("3,5", "5"), ("2:6", "2, 5"), ("0:", ""), ("5:99999999999", "5, 6, 7, 8, 9, 10, 11, 12, 13, 14, ...")],
+)
+def test_chosen_parts_that_do_not_exist_are_named(text, absent):
+    assert Selection(text).absent({3, 4}) == absent
+
+
 def test_a_dash_is_not_a_range():
     with pytest.raises(UsageError, match="0:8"):
         Selection("0-8")

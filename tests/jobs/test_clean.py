@@ -64,6 +64,14 @@ def test_rules_can_be_set_and_the_output_can_be_json_lines(tmp_path, corpus):
     assert json.loads((tmp_path / "part-00000.jsonl").read_text().splitlines()[-1])["text"] == "too short"
 
 
+def test_an_output_named_jsonl_is_one_file_and_a_stray_text_file_is_pointed_out(tmp_path):
+    write_jsonl(tmp_path / "in/a.jsonl", ["a document"])
+    (tmp_path / "in/README.txt").write_text("about this corpus\n")
+    shown = run_etl("clean", tmp_path / "in", "-o", tmp_path / "out.jsonl", "--workers", "1").stdout
+    assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
+    assert "1 .txt file among other formats" in shown
+
+
 def test_every_pass_works_on_s3(tmp_path, client, corpus, small, minio, bucket):
     tokens = etl.tokenize(shuffle(deduplicate(etl.read(corpus))), small, layout="packed", max_length=64)
     summary = etl.write_parquet(tokens, f"{bucket}/out", storage_options=minio.options)

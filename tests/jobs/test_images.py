@@ -183,6 +183,25 @@ def test_a_wrong_prefix_stops_early_and_blames_no_row(run, tmp_path):
     assert_exact(out, 60)
 
 
+def test_an_early_stop_shows_a_row_and_lets_the_corrected_command_run(run, tmp_path):
+    meta, out = laion(tmp_path, 60), tmp_path / "out"
+    job = ("images", meta, "-o", out, *SMALL, "--rows-per-task", 30)
+    Location.of(tmp_path / "wrong/other.jpg").write(b"x")
+    assert "no file goes by its id " in run(*job, "--images", tmp_path / "wrong", status=1)
+    run(*job, "--images", tmp_path / "raw")
+    assert_exact(out, 60)
+    assert "(the reasons here: not_found)" in run("rejects", out, "--reason", "notfound")
+
+
+def test_an_id_may_be_a_file_name_and_a_stem_of_two_pictures_is_ambiguous(run, tmp_path):
+    for number, name in enumerate(("cat.jpg", "cat.png")):
+        Location.of(tmp_path / "raw" / name).write(picture_bytes(number))
+    (tmp_path / "m.csv").write_text("sample_id\ncat.jpg\ncat\n")
+    run("images", tmp_path / "m.csv", "--images", tmp_path / "raw", "-o", tmp_path / "out", *SMALL)
+    assert [sample["jpg"] for sample in shards(tmp_path / "out")[0]] == [picture_bytes(0)]
+    assert [line["detail"] for line in ledger(run, tmp_path / "out")] == ["it could be cat.jpg or cat.png"]
+
+
 def test_downloads_are_retried_and_the_ledger_is_metadata(run, tmp_path, site):
     meta, out = served(tmp_path, site, 30), tmp_path / "out"
     site.pages |= {"/3": (503, {}, b""), "/4": b"<html>"}
@@ -194,7 +213,7 @@ def test_downloads_are_retried_and_the_ledger_is_metadata(run, tmp_path, site):
     site.pages |= {f"/{n}": picture_bytes(n) for n in (3, 4, 9)}
     run(*job, "--retry-failed")
     assert [path for _, path, _ in site.requests] == ["/3"]
-    run(*job, "--retry-failed", "http_404")
+    assert "retry 2 recovered 1 row" in run(*job, "--retry-failed", "http_404")
     assert [[sample["key"][-2:] for sample in shard] for shard in shards(out)[4:]] == [["03"], ["09"]]
     assert all(digests(out)[name] == digest for name, digest in before.items() if name.endswith(".tar"))
     assert manifest(out)["rows"] == {"read": 30, "kept": 27, "rejected": {"http_404": 2, "undecodable": 1}}

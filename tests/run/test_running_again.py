@@ -321,3 +321,10 @@ def test_skip_accepts_one_unreadable_partition_among_shards(tmp_path, out, lost)
     docs = etl.read(path, split_size=8000)
     summary = etl.write_shards(docs.map_partitions(fail_on_one, meta=docs._meta), out, skip=True)
     assert summary.complete and len(summary.skipped) == 1 and 350 < summary.rows.kept < 400
+
+
+def test_a_job_that_kept_nothing_gives_way_to_its_correction(corpus, out):
+    with pytest.raises(etl.IncompleteError, match="were rejected"):
+        etl.write_parquet(etl.filter_text(etl.read(corpus), min_chars=10**6), out)
+    summary = etl.write_parquet(etl.filter_text(etl.read(corpus), min_chars=0), out)
+    assert (summary.rows.kept, summary.rows.rejected) == (120, {"missing_text": 3})

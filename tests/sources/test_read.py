@@ -269,3 +269,15 @@ def test_a_column_with_a_reserved_name_is_refused_rather_than_lost(tmp_path):
     with pytest.raises(etl.InputError, match="has a column _source"):
         etl.read(path)
     assert load(path, columns=["text"])["text"].to_pylist() == ["a"]
+
+
+def test_files_with_different_text_columns_are_both_named(tmp_path):
+    pq.write_table(pa.table({"text": ["a"]}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"content": ["b"]}), tmp_path / "b.parquet")
+    with pytest.raises(etl.InputError, match=r"b.parquet has no column 'text' .*job of its own, since .*a.parquet"):
+        etl.read(tmp_path, columns=["text"])
+
+
+def test_a_mistyped_folder_is_said_not_to_exist(tmp_path):
+    with pytest.raises(etl.InputError, match="There is no file or folder"):
+        etl.read(tmp_path / "rwa")

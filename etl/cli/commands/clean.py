@@ -33,7 +33,7 @@ def _limit(text: str) -> tuple[str, float | None]:
 @click.option("--dedup", type=click.Choice(["exact", "near"]), help="Keep only the earliest of all copies.")
 @click.option("--threshold", type=float, help="The Jaccard similarity of a near copy.  [default: 0.8]")
 @options.seed
-@click.option("--format", type=click.Choice(["parquet", "jsonl"]), default="parquet", show_default=True)
+@click.option("--format", type=click.Choice(["parquet", "jsonl"]), help="[default: parquet, unless OUT is FILE.jsonl]")
 @click.option("--compression", type=click.Choice(["zstd", "none"]), help="For JSON Lines.  [default: none]")
 @click.option("--name-by-input", is_flag=True, help="Name outputs STEM-00000.parquet after their inputs.")
 @options.reading

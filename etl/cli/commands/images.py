@@ -25,7 +25,7 @@ _RETRYABLE = "retryable"
 @options.output
 @click.option("--images", metavar="PREFIX", help="The bucket prefix or folder that holds them. Without it, download.")
 @click.option("--parts", metavar="A:B", help="Only the metadata files numbered from A up to, but not including, B.")
-@click.option("--id-column", metavar="NAME", show_default="SAMPLE_ID", help="The column with the file's stem.")
+@click.option("--id-column", metavar="NAME", show_default="SAMPLE_ID", help="The file's stem, or its name.")
 @click.option("--url-column", metavar="NAME", show_default="URL", help="The column with the address.")
 @click.option("--caption-column", "--text-column", metavar="NAME", show_default="TEXT", help="The column for KEY.txt.")
 @click.option("--resize", type=options.POSITIVE, metavar="PIXELS", help="Shrink the shorter side to this.")

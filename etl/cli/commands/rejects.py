@@ -17,7 +17,12 @@ def command(out: str, endpoint_url: str | None, reasons: tuple[str, ...]) -> Non
     """Print each rejected row of OUT as a line of JSON."""
     from etl.run.audit import rejects
 
+    present: set[str] = set()
     for folder in outputs.find(out, endpoint_url):
         for row in rejects(folder):
+            present.add(row["reason"])
             if not reasons or row["reason"] in reasons:
                 click.echo(json.dumps(row, ensure_ascii=False))
+    if absent := [reason for reason in reasons if reason not in present]:
+        known = ", ".join(sorted(present)) or "none"
+        click.echo(f"No row was rejected as {' or '.join(absent)} (the reasons here: {known}).", err=True)
