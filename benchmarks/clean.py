@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.corpus import corpus, repeated
-from benchmarks.harness import ETL, made, measure, report, scratch
+from benchmarks.harness import ETL, PEERS, made, measure, report, scratch
 from benchmarks.tokenize import datatrove_python
 
 WORKERS = 2
@@ -52,7 +52,7 @@ def etl(command, source, *flags):
 def datatrove(job, source):
     """Time datatrove. Gives the seconds and the texts that it kept."""
     python = datatrove_python()
-    out, script = scratch("clean-datatrove"), Path(__file__).with_name("clean_datatrove.py")
+    out, script = scratch("clean-datatrove"), PEERS / "datatrove_clean.py"
     run = measure([python, script, job, source, out, WORKERS], out=out, env={"OPENBLAS_NUM_THREADS": "1"})
     return run.seconds, set(texts_in(out / "kept"))
 

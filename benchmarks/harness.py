@@ -18,6 +18,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
+PEERS = ROOT / "benchmarks/peers"
 FOLDER = Path(os.environ.get("ETL_BENCH_DIR", ROOT / ".bench")).resolve()
 REPEATS = int(os.environ.get("ETL_BENCH_REPEATS", "1"))
 ETL = [sys.executable, "-m", "etl"]

@@ -16,7 +16,7 @@ from functools import partial
 import psutil
 
 from benchmarks import photos
-from benchmarks.harness import ETL, ROOT, measure, paired, peer, remove, report, scratch
+from benchmarks.harness import ETL, PEERS, ROOT, measure, paired, peer, remove, report, scratch
 
 ROWS = int(os.environ.get("ETL_BENCH_IMAGES", "20000"))
 CASES = os.environ.get("ETL_BENCH_CASES", "web,latency,bucket,memory,index").split(",")
@@ -126,7 +126,7 @@ def _bucket(data):
         server.fs.mkdir("raw")
         measure([*ETL, "cp", data / "images", "s3://raw"], env=server.env, repeats=1)
         ours, out = partial(_ours, data, "--images", "s3://raw/{part}/", env=server.env), scratch("loop")
-        loop = [python, "-P", ROOT / "benchmarks/image_loop.py", next((data / "meta").iterdir()), out, 4 * CORES]
+        loop = [python, PEERS / "boto3_loop.py", next((data / "meta").iterdir()), out, 4 * CORES]
         for listing, goal in (("each", 2), ("once", None)):
             theirs = partial(_timed, [*loop, listing], out, env=server.env)
             _compare(f"images from MinIO, against a boto3 loop that lists {listing}", ours, theirs, goal)

@@ -3,8 +3,8 @@
 import filecmp
 
 from benchmarks.corpus import repeated
-from benchmarks.harness import ETL, measure, paired, report, scratch
-from benchmarks.tokenize import GPT2, PEERS, datasets_python, tokenizer_folder
+from benchmarks.harness import ETL, PEERS, measure, paired, report, scratch
+from benchmarks.tokenize import GPT2, datasets_python, tokenizer_folder
 
 BUDGET = 100_000_000
 

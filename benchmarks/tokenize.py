@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.corpus import corpus, repeated
-from benchmarks.harness import ETL, ROOT, made, measure, paired, peer, report, scratch
+from benchmarks.harness import ETL, PEERS, made, measure, paired, peer, report, scratch
 
 GPT2, SMOL, BERT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-bert/bert-base-uncased"
-PEERS = ROOT / "benchmarks/peers"
 START_A_CLUSTER = """
 import dask.dataframe, distributed
 addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

@@ -1,6 +1,6 @@
 """datatrove's Gopher filters or its four MinHash stages, with their default settings. It runs in its own environment.
 
-python clean_datatrove.py quality|near INPUT OUT TASKS
+python datatrove_clean.py quality|near INPUT OUT TASKS
 """
 
 import sys

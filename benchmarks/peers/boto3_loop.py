@@ -1,6 +1,6 @@
 """The peer for images in a bucket: a threaded boto3 loop that writes the same samples.
 
-    python image_loop.py METADATA OUT THREADS each|once
+    python boto3_loop.py METADATA OUT THREADS each|once
 
 With `each` it lists and then downloads each image. With `once` it lists the prefix once and makes one GET an image.
 """
