@@ -101,10 +101,11 @@ def test_a_failed_run_resumes_without_fetching_what_it_committed(world):
     world.set(outage=[50], missing=[1])
     with pytest.raises(IncompleteError, match="the store is down"):
         world.write(staging=Location.of(world.out.parent / "staging"))
-    done = len(list(world.out.glob(".etl/receipts/piece-*")))
+    done = {7 * int(path.name.split("-")[2]) for path in world.out.glob(".etl/receipts/piece-*")}
     world.set(missing=[1])
     world.write(staging=Location.of(world.out.parent / "staging"))
-    assert done >= 4 and len(world.calls()) == 9 - done
+    # A task of the failed run can still be on its way, so an uncommitted partition may be noted twice.
+    assert done and {first for first, _ in world.calls()} == set(range(0, 60, 7)) - done
     assert world.written() == in_tens([0, *range(2, 60)])
     assert not list((world.out.parent / "staging").iterdir())
 
