@@ -97,15 +97,16 @@ def test_shards_are_exact_and_in_order_however_many_rows_fail(world):
     assert world.write().status == "already complete"
 
 
-def test_a_failed_run_resumes_without_fetching_what_it_committed(world):
+def test_a_failed_run_resumes_without_fetching_what_it_committed(world, client):
     world.set(outage=[50], missing=[1])
     with pytest.raises(IncompleteError, match="the store is down"):
         world.write(staging=Location.of(world.out.parent / "staging"))
-    done = {7 * int(path.name.split("-")[2]) for path in world.out.glob(".etl/receipts/piece-*")}
+    # Dask cannot stop a running task. One more on each worker's only thread ends after any that the failed run left.
+    client.gather([client.submit(int, workers=[worker], pure=False) for worker in client.nthreads()])
+    done = len(list(world.out.glob(".etl/receipts/piece-*")))
     world.set(missing=[1])
     world.write(staging=Location.of(world.out.parent / "staging"))
-    # A task of the failed run can still be on its way, so an uncommitted partition may be noted twice.
-    assert done and {first for first, _ in world.calls()} == set(range(0, 60, 7)) - done
+    assert done >= 4 and len(world.calls()) == 9 - done
     assert world.written() == in_tens([0, *range(2, 60)])
     assert not list((world.out.parent / "staging").iterdir())
 

@@ -44,9 +44,7 @@ def content(path):
 def result(out):
     folder, found = Folder.existing(out), manifest(out)
     files = {file["name"]: content(Path(folder.root.url, file["name"])) for file in found["files"]}
-    # A detail is prose, which may be reworded. Only that of a copy has a stated form.
-    rejects = [row if "duplicate" in row["reason"] else {**row, "detail": None} for row in audit.rejects(folder)]
-    return found["rows"], found["tokens"], files, rejects
+    return found["rows"], found["tokens"], files, list(audit.rejects(folder))
 
 
 def test_every_job_is_stored_in_the_current_format():
