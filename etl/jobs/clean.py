@@ -7,9 +7,9 @@ from typing import Any
 
 from etl.base.errors import UsageError
 from etl.base.inputs import Inputs
-from etl.base.storage import Location, Where
+from etl.base.storage import Where
 from etl.run.summary import Summary
-from etl.sinks.jsonl import SUFFIXES, write_jsonl
+from etl.sinks.jsonl import single_file_compression, write_jsonl
 from etl.sinks.parquet import write_parquet
 from etl.sources.read import read
 from etl.text.dedup import deduplicate
@@ -33,7 +33,7 @@ def clean_corpus(
 ) -> Summary:
     if threshold is not None and dedup != "near":
         raise UsageError("--threshold applies only to near deduplication. Pass --dedup near.")
-    format = format or ("jsonl" if Location.of(out).name.lower().endswith(tuple(SUFFIXES.values())) else "parquet")
+    format = format or ("jsonl" if single_file_compression(out) else "parquet")
     if format == "parquet" and compression == "none":
         raise UsageError("Parquet is always compressed. Leave out --compression.")
     docs = filter_text(read(inputs, **reading), **filters)

@@ -159,7 +159,7 @@ class ImageJob:
         return summary
 
 
-def too_many_missing(rows: Rows, most: float, rejected: Sequence[pa.Table] = ()) -> str | None:
+def too_many_missing(rows: Rows, most: float, rejected: Sequence[pa.Table]) -> str | None:
     """Why the job should stop, if a larger share than `most` of these rows found no image. `rejected` holds some."""
     missing = Counter({reason: count for reason, count in rows.rejected.items() if reasons.is_missing(reason)})
     if rows.read < _FAIR_SAMPLE or missing.total() <= most * rows.read:

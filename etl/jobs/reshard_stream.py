@@ -20,7 +20,7 @@ from etl.sources.archives import LeftOut, Position, Sample
 WARNINGS = {
     "oversized": "{samples} larger than --max-size got a shard each, such as {example}",
     "repeated_key": (
-        "{samples} had the key of an earlier one, such as {example}: and each was kept as a sample of its own. Either "
+        "{samples} had the key of an earlier one, such as {example}, and each was kept as a sample of its own. Either "
         "the inputs repeat names, or the members of a sample are not adjacent, which `tar --sort=name` prevents"
     ),
     "no_extension": (

@@ -95,19 +95,18 @@ class Run:
             )
         self.previous = None if controls.overwrite else self._earlier
         """The job that this run continues."""
-        found = folder.receipts(self._state) if self.previous else []
         if self.previous:
             try:
                 rerun.refuse_other_job(self.previous, job, str(folder), growing)
             except OutputError:
                 # A job that failed before it kept anything must not stand in the way of its correction.
-                staged = any(name.startswith(STAGING) for name in self._state)
-                if self._manifest or self._data or staged or any(receipt.rows.kept for receipt in found):
+                if self._holds_work():
                     raise
-                self.previous, found = None, []
+                self.previous = None
         state = self._state if self.previous else {}
         self.unsound = {unquote(name.removeprefix(UNSOUND)) for name in state if name.startswith(UNSOUND)}
         """Methods that once disagreed with their reference on this job."""
+        found = folder.receipts(state)
         self.receipts = {
             receipt.unit: receipt
             for receipt in found
@@ -271,6 +270,11 @@ class Run:
             if not self.controls.overwrite:
                 raise
             return None
+
+    def _holds_work(self) -> bool:
+        if self._manifest or self._data or any(name.startswith(STAGING) for name in self._state):
+            return True
+        return any(receipt.rows.kept for receipt in self.folder.receipts(self._state))
 
     def _is_unchanged(self, manifest: Manifest) -> bool:
         return (

@@ -56,13 +56,18 @@ def write_jsonl(
     """
     if compression not in (None, *SUFFIXES):
         raise UsageError(f"There is no compression {compression!r}. Choose from {', '.join(SUFFIXES)}.")
-    name = Location.of(out).name.lower()
-    single = next((kind for kind, suffix in SUFFIXES.items() if name.endswith(suffix)), None)
+    single = single_file_compression(out)
     if single and compression not in (None, single):
         raise UsageError(f"With compression {compression}, the file's name must end in {SUFFIXES[compression or '']}.")
     budget, controls = Budget.among(options)
     parts = JsonLinesParts(SUFFIXES[single or compression or "none"])
     return write(frame, out, parts, budget, Controls(**controls), name_by_input=name_by_input, single=bool(single))
+
+
+def single_file_compression(out: Where) -> str | None:
+    """The compression of the one file that `out` names, or None where it names a folder."""
+    name = Location.of(out).name.lower()
+    return next((kind for kind, suffix in SUFFIXES.items() if name.endswith(suffix)), None)
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:

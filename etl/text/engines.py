@@ -20,6 +20,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.text.buffers import utf8_of
+
 
 class Ragged(NamedTuple):
     """The ids of several texts: text `i` has `ids[offsets[i]:offsets[i + 1]]`."""
@@ -130,15 +132,12 @@ class _ByteLevel(Engine):
 
     @classmethod
     def objection(cls, config: dict[str, Any]) -> str | None:
-        model, splitter = config["model"], config["pre_tokenizer"] or {}
-        steps = splitter.get("pretokenizers", [splitter])
+        model, steps = config["model"], pre_tokenizer_steps(config)
         if model["type"] != "BPE" or not any(step.get("type") == "ByteLevel" for step in steps):
             return "serves only byte-level BPE"
         if model.get("dropout") or model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
             return "does not serve BPE with dropout or word markers"
-        normalizer = config["normalizer"] or {}
-        kinds = {step.get("type") for step in normalizer.get("normalizers", [normalizer])}
-        if unknown := kinds.difference(cls.normalizers):
+        if unknown := normalizer_types(config).difference(cls.normalizers):
             return f"is not exact with the normalizer {min(unknown)}"
         return None
 
@@ -179,11 +178,8 @@ class Gigatoken(_ByteLevel):
     def encode(self, texts: pa.Array) -> Ragged:
         import awkward
 
-        texts = texts.cast(pa.large_string())
-        offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset : texts.offset + len(texts) + 1]
-        data = awkward.contents.NumpyArray(
-            np.frombuffer(texts.buffers()[2], np.uint8), parameters={"__array__": "char"}
-        )
+        utf8, offsets = utf8_of(texts)
+        data = awkward.contents.NumpyArray(utf8, parameters={"__array__": "char"})
         strings = awkward.contents.ListOffsetArray(
             awkward.index.Index64(offsets), data, parameters={"__array__": "string"}
         )
@@ -228,6 +224,17 @@ def outline(definition: bytes) -> dict[str, Any]:
     config = _decode_fields(definition)
     model = {name: raw for name, raw in _decode_fields(config["model"]).items() if name not in ("vocab", "merges")}
     return dict(msgspec.json.decode(msgspec.json.encode({**config, "model": model})))
+
+
+def normalizer_types(config: dict[str, Any]) -> set[Any]:
+    """The type of each step that normalizes, or None alone where there is no normalizer."""
+    normalizer = config["normalizer"] or {}
+    return {step.get("type") for step in normalizer.get("normalizers", [normalizer])}
+
+
+def pre_tokenizer_steps(config: dict[str, Any]) -> list[dict[str, Any]]:
+    splitter = config["pre_tokenizer"] or {}
+    return list(splitter.get("pretokenizers", [splitter]))
 
 
 def _decode_fields(data: bytes) -> dict[str, Any]:

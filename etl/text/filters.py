@@ -15,6 +15,7 @@ from etl.base import rows
 from etl.base.errors import UsageError
 from etl.run.stage import Stage
 from etl.text import columns
+from etl.text.buffers import utf8_of
 
 MIN_CHARS = 200
 MAX_REPEATED = 0.5
@@ -76,13 +77,13 @@ def repeated_share(texts: pa.Array) -> npt.NDArray[np.float64]:
 
     Prose in any script gives about 0.1 or less, however long it is. Text that is all white space gives 1.
     """
-    texts = texts.fill_null("").cast(pa.large_string())
-    offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    texts = texts.fill_null("")
     lengths = np.asarray(pc.utf8_length(texts))
     shares, measured = np.zeros(len(texts)), lengths > _LAG
     if not measured.any():
         return shares
-    data = np.frombuffer(texts.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+    data, offsets = utf8_of(texts)
+    data = data[offsets[0] : offsets[-1]]
     if len(data) > lengths.sum():
         # A character's last byte stands for it. The bytes before are the same across a whole script.
         data = data[np.append(data[1:].view(np.int8) >= -64, True)]

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from etl.text.buffers import utf8_of
+from etl.text.engines import normalizer_types, pre_tokenizer_steps
+
 # In UTF-8: an ASCII letter or one of U+5000 to U+8FFF, and then one of those four.
 _BOUNDARY = re.compile(rb"[A-Za-z\x80-\xbf](?=[ \n]|\xef\xbc\x8c|\xe3\x80\x82)(?:(?<=[A-Za-z])|(?<=[\xe5-\xe8]..))")
 _SPANS_A_BOUNDARY = re.compile(r"\S[\s，。]")
@@ -27,33 +30,27 @@ _PATTERNS = [
 
 def allows_cuts(config: dict[str, Any]) -> bool:
     """Whether the tokenizer with this tokenizer.json is one for which `shorten` is exact."""
-    normalizer, splitter = config["normalizer"] or {}, config["pre_tokenizer"] or {}
-    if any(step.get("type") not in _NORMALIZERS for step in normalizer.get("normalizers", [normalizer])):
+    if not normalizer_types(config) <= _NORMALIZERS:
         return False
     if any(_SPANS_A_BOUNDARY.search(token["content"]) for token in config["added_tokens"]):
         return False
     # Once a step has split the text at the boundary, the later ones see the same pieces before it.
-    steps = splitter.get("pretokenizers", [splitter])
-    first: dict[str, Any] = next((step for step in steps if step.get("type") != "Digits"), {})
+    first: dict[str, Any] = next((step for step in pre_tokenizer_steps(config) if step.get("type") != "Digits"), {})
     if first.get("type") == "Split":
-        return first["pattern"].get("Regex") in _PATTERNS and (first["behavior"], first["invert"]) == (
-            "Isolated",
-            False,
-        )
+        return first["pattern"].get("Regex") in _PATTERNS and first["behavior"] == "Isolated" and not first["invert"]
     return first.get("type") == "BertPreTokenizer" or (first.get("type") == "ByteLevel" and first["use_regex"])
 
 
 def shorten(texts: pa.Array, size: int) -> pa.Array:
     """Each text up to its first boundary after `size` bytes. One that has none near there stays whole."""
-    texts = texts.cast(pa.large_string())
-    offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    starts, stops, data = offsets[:-1], offsets[1:].copy(), memoryview(texts.buffers()[2])
+    data, offsets = utf8_of(texts)
+    starts, stops = offsets[:-1], offsets[1:].copy()
     long = np.flatnonzero(stops - starts > size)
     if not len(long):
         return texts
     for row, start, stop in zip(long.tolist(), (starts[long] + size).tolist(), stops[long].tolist(), strict=True):
-        if found := _BOUNDARY.search(data, start, min(stop, start + _SEARCHED_BYTES)):
+        if found := _BOUNDARY.search(data.data, start, min(stop, start + _SEARCHED_BYTES)):
             stops[row] = found.end()
-    kept = pa.LargeListViewArray.from_arrays(starts, stops - starts, np.frombuffer(data, np.uint8)).flatten()
+    kept = pa.LargeListViewArray.from_arrays(starts, stops - starts, data).flatten()
     ends = pa.py_buffer(np.concatenate([[0], np.cumsum(stops - starts)]))
     return pa.LargeStringArray.from_buffers(len(texts), ends, kept.buffers()[1].slice(kept.offset, len(kept)))
