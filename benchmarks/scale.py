@@ -9,7 +9,7 @@ import psutil
 
 from benchmarks.harness import ETL, made, report, scratch
 from benchmarks.tokenize import GPT2, tokenizer_folder
-from etl.run.records import Receipt, Rows
+from etl.run.output.records import Receipt, Rows
 
 FILES, SPLITS_IN_A_FILE, SPLIT = 1000, 100, 1000
 WATCHED_SECONDS = 15

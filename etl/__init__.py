@@ -16,44 +16,44 @@ if TYPE_CHECKING:
     from etl.images.stages import convert_images, fetch_images
     from etl.jobs.reshard import reshard
     from etl.report.page import write_report
-    from etl.run.cluster import cluster
-    from etl.run.summary import Summary
+    from etl.run.cluster.connect import cluster
+    from etl.run.output import Summary
     from etl.sinks.jsonl import write_jsonl
     from etl.sinks.megatron import write_megatron
     from etl.sinks.parquet import write_parquet
-    from etl.sinks.shards import write_shards
+    from etl.sinks.shards.sink import write_shards
     from etl.sources.read import read
     from etl.sources.shards import read_shards
-    from etl.text.dedup import deduplicate
-    from etl.text.filters import filter_text
-    from etl.text.pack import pack
-    from etl.text.quality import filter_quality
+    from etl.text.dedup.stage import deduplicate
+    from etl.text.quality.filters import filter_text
+    from etl.text.quality.stage import filter_quality
     from etl.text.shuffle import shuffle
-    from etl.text.tokenize import count_tokens, tokenize
+    from etl.text.tokens.pack import pack
+    from etl.text.tokens.tokenize import count_tokens, tokenize
     from etl.text.validation import split_validation
 
 # Imported on first use, since Dask and pandas take a second that `etl --help` does not have.
 _HOMES = {
-    "Summary": "run.summary",
-    "cluster": "run.cluster",
+    "Summary": "run.output.summary",
+    "cluster": "run.cluster.connect",
     "convert_images": "images.stages",
-    "count_tokens": "text.tokenize",
-    "deduplicate": "text.dedup",
-    "filter_quality": "text.quality",
+    "count_tokens": "text.tokens.tokenize",
+    "deduplicate": "text.dedup.stage",
+    "filter_quality": "text.quality.stage",
     "fetch_images": "images.stages",
-    "filter_text": "text.filters",
-    "pack": "text.pack",
+    "filter_text": "text.quality.filters",
+    "pack": "text.tokens.pack",
     "read": "sources.read",
     "read_shards": "sources.shards",
     "reshard": "jobs.reshard",
     "shuffle": "text.shuffle",
     "split_validation": "text.validation",
-    "tokenize": "text.tokenize",
+    "tokenize": "text.tokens.tokenize",
     "write_jsonl": "sinks.jsonl",
     "write_megatron": "sinks.megatron",
     "write_parquet": "sinks.parquet",
     "write_report": "report.page",
-    "write_shards": "sinks.shards",
+    "write_shards": "sinks.shards.sink",
 }
 
 __all__ = [

@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def client():
     """One small cluster for all tests. While it is the active client, sinks run on it."""
-    from etl.run.cluster import local_client
+    from etl.run.cluster.connect import local_client
 
     with local_client(2, 2 * 2**30) as client:
         yield client
@@ -76,6 +76,6 @@ def small_tokenizer(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small(small_tokenizer):
     """That tokenizer, resolved once, for `etl.tokenize` and `etl.count_tokens`."""
-    from etl.text.tokenizer import load_tokenizer
+    from etl.text.tokens.tokenizer import load_tokenizer
 
     return load_tokenizer(small_tokenizer)

@@ -2,8 +2,8 @@
 
 import pyarrow.parquet as pq
 
-from etl.run import audit
-from etl.run.folder import Folder
+from etl.run.output import audit
+from etl.run.output.folder import Folder
 
 
 def column(out, name):

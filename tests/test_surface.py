@@ -12,9 +12,9 @@ import click
 import etl
 from etl.cli.main import cli
 from etl.images.options import Conversion, Fetching
-from etl.run.budget import Budget
-from etl.run.controls import Controls
-from etl.text.gopher import RULES
+from etl.run.output.controls import Controls
+from etl.run.write.budget import Budget
+from etl.text.quality.gopher import RULES
 
 NAMING = dict.fromkeys(("id_column", "url_column", "caption_column"))
 KEYWORDS = {

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl.sinks.parquet import ParquetParts
-from etl.text.encoder import Encoder
-from etl.text.layout import lay_out
-from etl.text.tokenizer import load_tokenizer
+from etl.text.tokens.encoder import Encoder
+from etl.text.tokens.layout import lay_out
+from etl.text.tokens.tokenizer import load_tokenizer
 
 
 @cache

@@ -16,7 +16,7 @@ from etl.base.errors import EtlError, UsageError
 from etl.base.secrets import redact
 from etl.base.version import __version__
 from etl.cli import commands
-from etl.run.machine import collect_garbage_less
+from etl.run.cluster import collect_garbage_less
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -40,6 +41,28 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
         return function
 
     return decorate
+
+
+def flags_of(kind: Any, **defaults: Any) -> Callable[[F], F]:
+    """A flag for each field of the dataclass `kind` that is an `option`. `defaults` replace the fields' own."""
+    declared = [field for field in dataclasses.fields(kind) if field.metadata]
+    return together(
+        *(_flag(field.name, defaults.get(field.name, field.default), **field.metadata) for field in declared)
+    )
+
+
+def _flag(name: str, default: Any, kind: Any, **settings: Any) -> Callable[[Any], Any]:
+    if isinstance(kind, tuple):
+        kind = click.Choice(kind)
+    elif isinstance(kind, range):
+        kind = click.IntRange(kind.start, kind[-1])
+    elif isinstance(kind, str):
+        kind = {"size": SIZE, "count": COUNT, "positive": POSITIVE, "names": NAMES, "numbers": NUMBERS}[kind]
+    if default is False:
+        settings["is_flag"] = True
+    elif default is not None:
+        settings = {"default": default, "show_default": default != (), **settings}
+    return click.option(f"--{name.replace('_', '-')}", type=kind, **settings)
 
 
 def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -9,13 +9,13 @@ import click
 from etl.cli import options, running
 
 if TYPE_CHECKING:
-    from etl.run.folder import Folder
+    from etl.run.output import Folder
 
 argument = options.together(click.argument("out"), options.endpoint)
 
 
 def find(out: str, endpoint_url: str | None) -> list[Folder]:
     from etl.base.storage import Location
-    from etl.run.audit import outputs_at
+    from etl.run.output.audit import outputs_at
 
     return outputs_at(Location.of(out, running.storage_options(endpoint_url)))

@@ -19,7 +19,7 @@ from etl.base.errors import EtlError, IncompleteError, UsageError
 from etl.cli import options
 
 if TYPE_CHECKING:
-    from etl.run.summary import Summary
+    from etl.run.output import Summary
 
 _job_flags = options.together(
     click.option("--workers", type=options.POSITIVE, help="Worker processes.  [default: one for each core]"),
@@ -49,8 +49,7 @@ def job(function: Callable[..., Summary | Iterable[Summary]]) -> Callable[..., N
     @_job_flags
     @functools.wraps(function)
     def run(*, as_json: bool, log_file: str | None, endpoint_url: str | None, **flags: Any) -> None:
-        from etl.run.cluster_file import ClusterFile
-        from etl.run.request import ClusterOptions, use_cluster
+        from etl.run.cluster import ClusterFile, ClusterOptions, use_cluster
 
         file = flags.pop("cluster")
         sizing = options.take(flags, "workers", "memory_limit", "scheduler", "spill_dir", "performance_report")
@@ -114,7 +113,7 @@ def start_logging(log_file: str | None) -> None:
 @contextmanager
 def loading_tokenizer(flags: dict[str, Any], worker_modules: Sequence[str]) -> Iterator[Callable[[], Any]]:
     """Load the tokenizer in another process, since importing transformers takes as long as importing Dask."""
-    from etl.run.request import warm_up
+    from etl.run.cluster import warm_up
 
     name, *rest = options.take(flags, *options.TOKENIZER).values()
     with ExitStack() as stack:
@@ -144,7 +143,7 @@ def loading_tokenizer(flags: dict[str, Any], worker_modules: Sequence[str]) -> I
 
 def _send_tokenizer(sender: Any, *arguments: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    from etl.text.tokenizer import load_tokenizer
+    from etl.text.tokens.tokenizer import load_tokenizer
 
     try:
         sender.send(load_tokenizer(*arguments))

@@ -12,9 +12,8 @@ from etl.base import rows
 from etl.base.inputs import InputFile, Split
 from etl.images.metadata import METADATA, to_json
 from etl.images.reasons import is_retryable
-from etl.run.folder import Folder
-from etl.run.records import DataFile
-from etl.run.stage import Reader, Source, Splits
+from etl.run.graph import Reader, Source, Splits
+from etl.run.output import DataFile, Folder
 
 _SCHEMA = pa.schema([(METADATA, pa.json_())])
 

@@ -26,8 +26,7 @@ from etl.images.options import ROWS_PER_TASK, Conversion, Fetching
 from etl.images.reasons import Failure, RowError
 from etl.images.store import Listed
 from etl.images.traffic import traffic
-from etl.run.pipeline import Pipeline
-from etl.run.stage import Stage, empty_table
+from etl.run.graph import Pipeline, Stage, empty_table
 
 T = TypeVar("T")
 Indexes = Mapping[str, Listed]

@@ -8,13 +8,13 @@ from typing import Any
 from etl.base.errors import UsageError
 from etl.base.inputs import Inputs
 from etl.base.storage import Where
-from etl.run.summary import Summary
+from etl.run.output import Summary
 from etl.sinks.jsonl import single_file_compression, write_jsonl
 from etl.sinks.parquet import write_parquet
 from etl.sources.read import read
-from etl.text.dedup import deduplicate
-from etl.text.filters import filter_text
-from etl.text.quality import filter_quality
+from etl.text.dedup.stage import deduplicate
+from etl.text.quality.filters import filter_text
+from etl.text.quality.stage import filter_quality
 
 
 def clean_corpus(

@@ -27,17 +27,14 @@ from etl.images.stages import (
     sources_of,
 )
 from etl.images.store import Listed, refuse_empty
-from etl.run.controls import Controls
-from etl.run.execute import TASKS_PER_THREAD
-from etl.run.folder import JOB, Folder
-from etl.run.ledger import reject_lines
-from etl.run.pipeline import Pipeline
-from etl.run.plan import digits_for
-from etl.run.protocol import Run
-from etl.run.records import DataFile, Rows
-from etl.run.summary import Summary
-from etl.sinks.shard_file import ShardFormat
-from etl.sinks.shards import Retry, Sharding, write_samples
+from etl.run.graph import Pipeline
+from etl.run.graph.ledger import reject_lines
+from etl.run.graph.plan import digits_for
+from etl.run.output import JOB, Controls, DataFile, Folder, Rows, Summary
+from etl.run.output.protocol import Run
+from etl.run.schedule.execute import TASKS_PER_THREAD
+from etl.sinks.shards.file import ShardFormat
+from etl.sinks.shards.sink import Retry, Sharding, write_samples
 from etl.sources.read import KINDS, Files, format_of, read
 
 _FAIR_SAMPLE = 20  # Fewer rows say nothing about a prefix or a network.

@@ -20,14 +20,13 @@ from etl.base.sample_keys import Grouping
 from etl.base.sizes import GIB, parse_size, plural
 from etl.base.storage import Where
 from etl.jobs.reshard_stream import ShardState, ShardStream, warnings_of
-from etl.run.controls import ControlOptions, Controls
-from etl.run.folder import JOB, Folder
-from etl.run.protocol import Run, open_run
-from etl.run.records import Job, Receipt
-from etl.run.request import requested, spill_directory
-from etl.run.summary import Summary
-from etl.sinks.shard_file import ShardFormat, shard_unit
-from etl.sinks.shard_folder import file_names, finish_shards, shard_folder
+from etl.run.cluster import requested, spill_directory
+from etl.run.output import JOB, Folder, Summary
+from etl.run.output.controls import ControlOptions, Controls
+from etl.run.output.protocol import Run, open_run
+from etl.run.output.records import Job, Receipt
+from etl.sinks.shards.file import ShardFormat, shard_unit
+from etl.sinks.shards.folder import file_names, finish_shards, shard_folder
 from etl.sources.archives import Archives, Position, find_archives, glimpse
 
 _MOST_THREADS = 8
@@ -78,7 +77,7 @@ def reshard(
         number, position = _first_gap(run, 0, Position(0, 0))
         if samples_per_shard and _wants_dask(files[position.archive :]):
             from etl.jobs.reshard_parallel import write_certain_shards
-            from etl.run.cluster import one_cluster
+            from etl.run.cluster.connect import one_cluster
 
             with one_cluster():
                 write_certain_shards(run, source, stream, position, number)

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 from etl.base.errors import InputError
 from etl.jobs.reshard_stream import ShardStream
-from etl.run.execute import Call, Failure, Tasks, open_tasks, outcome
-from etl.run.progress import Progress
-from etl.run.protocol import Run
-from etl.run.records import Receipt, Totals
-from etl.sinks.shard_cuts import Cutter, Slice
-from etl.sinks.shard_file import ShardFormat, shard_unit
+from etl.run.output.progress import Progress
+from etl.run.output.protocol import Run
+from etl.run.output.records import Receipt, Totals
+from etl.run.schedule.execute import Call, Failure, Tasks, open_tasks, outcome
+from etl.sinks.shards.cuts import Cutter, Slice
+from etl.sinks.shards.file import ShardFormat, shard_unit
 from etl.sources.archives import Archives, Position
 
 _MARKS_IN_A_SHARD = 32

@@ -11,10 +11,10 @@ import msgspec
 
 from etl.base.sizes import plural
 from etl.base.tar import text
-from etl.run.folder import Folder
-from etl.run.records import DataFile, Receipt
-from etl.sinks.shard_file import ShardFormat, ShardWriter, shard_unit
-from etl.sinks.shard_folder import MAX_EXTENSIONS
+from etl.run.output import Folder
+from etl.run.output.records import DataFile, Receipt
+from etl.sinks.shards.file import ShardFormat, ShardWriter, shard_unit
+from etl.sinks.shards.folder import MAX_EXTENSIONS
 from etl.sources.archives import LeftOut, Position, Sample
 
 WARNINGS = {

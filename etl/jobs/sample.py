@@ -7,13 +7,13 @@ from typing import Any
 
 from etl.base.errors import UsageError
 from etl.base.storage import Where
-from etl.run.summary import Summary
+from etl.run.output import Summary
 from etl.sinks.jsonl import write_jsonl
 from etl.sinks.parquet import write_parquet
 from etl.sources.read import read
 from etl.text.columns import with_text_as_text
-from etl.text.filters import filter_text
-from etl.text.tokenize import count_tokens
+from etl.text.quality.filters import filter_text
+from etl.text.tokens.tokenize import count_tokens
 
 
 def sample_corpus(

@@ -8,12 +8,12 @@ from typing import Any
 from etl.base.errors import UsageError
 from etl.base.inputs import Inputs
 from etl.base.storage import Where
-from etl.run.summary import Summary
+from etl.run.output import Summary
 from etl.sinks.megatron import write_megatron
 from etl.sinks.parquet import write_parquet
 from etl.sources.read import read
 from etl.text.shuffle import shuffle
-from etl.text.tokenize import tokenize
+from etl.text.tokens.tokenize import tokenize
 from etl.text.validation import split_validation
 
 

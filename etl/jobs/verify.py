@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from etl.base.inputs import InputFile
 from etl.base.storage import Location
-from etl.run.audit import Verdict, verify
-from etl.run.folder import Folder
-from etl.run.records import DataFile
+from etl.run.output import DataFile, Folder
+from etl.run.output.audit import Verdict, verify
 from etl.sources.archives import SUFFIXES, count_samples
 
 

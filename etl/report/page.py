@@ -17,10 +17,8 @@ from etl.base.inputs import InputFile
 from etl.base.sizes import format_size
 from etl.base.storage import Location, Where
 from etl.report import charts, samples
-from etl.run import audit, rerun
-from etl.run.folder import Folder
-from etl.run.records import Job, Receipt
-from etl.run.summary import lines_of
+from etl.run.output import Folder, audit, lines_of, rerun
+from etl.run.output.records import Job, Receipt
 
 NAME = "report.html"
 _EXAMPLES = 3
@@ -124,7 +122,7 @@ def _decoded(
     """Each row's length, its first ids, and the text that it starts with."""
     recorded, engine = job.options.get("tokenizer") or {}, None
     if token_rows and (tokenizer or recorded):
-        from etl.text.tokenizer import load_tokenizer
+        from etl.text.tokens.tokenizer import load_tokenizer
 
         try:
             loaded = load_tokenizer(tokenizer or recorded["name"], "reference")

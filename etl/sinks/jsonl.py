@@ -13,10 +13,9 @@ import zstandard
 
 from etl.base.errors import UsageError
 from etl.base.storage import Location, Where
-from etl.run.budget import Budget, BudgetOptions
-from etl.run.controls import Controls
-from etl.run.summary import Summary
-from etl.run.write import write
+from etl.run.output import Controls, Summary
+from etl.run.write.budget import Budget, BudgetOptions
+from etl.run.write.route import write
 
 SUFFIXES = {"none": ".jsonl", "zstd": ".jsonl.zst"}
 _BATCH_ROWS = 512

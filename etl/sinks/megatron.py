@@ -15,19 +15,17 @@ import numpy as np
 from etl.base import rows
 from etl.base.errors import InputError
 from etl.base.storage import Where
-from etl.run.budget import Budget
-from etl.run.controls import ControlOptions, Controls
-from etl.run.execute import Call, Unit
-from etl.run.folder import Folder
-from etl.run.frames import about_of, counts_of
-from etl.run.parts import StagedFormat
-from etl.run.pieces import Piece, by_side, read_piece
-from etl.run.pipeline import Pipeline
-from etl.run.plan import digits_for, numbered
-from etl.run.records import DataFile, Receipt
-from etl.run.stage import empty_table
-from etl.run.summary import Summary
-from etl.run.write import write
+from etl.run.graph import Pipeline, empty_table
+from etl.run.graph.plan import digits_for, numbered
+from etl.run.output import Folder, Summary
+from etl.run.output.controls import ControlOptions, Controls
+from etl.run.output.records import DataFile, Receipt
+from etl.run.schedule.execute import Call, Unit
+from etl.run.write.budget import Budget
+from etl.run.write.frames import about_of, counts_of
+from etl.run.write.parts import StagedFormat
+from etl.run.write.pieces import Piece, by_side, read_piece
+from etl.run.write.route import write
 from etl.sinks.megatron_files import token_type, write_index, write_tokens
 
 # Megatron opens every pair on every rank, so pairs are few and large. Their index must still fit a worker's memory.

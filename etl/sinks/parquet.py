@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from etl.base.storage import Where
-from etl.run.budget import Budget, BudgetOptions
-from etl.run.controls import Controls
-from etl.run.summary import Summary
-from etl.run.write import write
+from etl.run.output import Controls, Summary
+from etl.run.write.budget import Budget, BudgetOptions
+from etl.run.write.route import write
 
 _GROUP_VALUES = 2**21
 _GROUP_ROWS = 8192

@@ -15,7 +15,7 @@ from etl.base.errors import InputError, UsageError
 from etl.base.inputs import InputFile, Inputs, Split, as_locations, distinct, find_files
 from etl.base.sizes import MIB, parse_size, plural
 from etl.base.storage import Location, concurrently
-from etl.run.stage import Reader, Source, Splits
+from etl.run.graph import Reader, Source, Splits
 from etl.sources import columns as typing
 from etl.sources import hub, lines
 from etl.sources.delimited import Delimited

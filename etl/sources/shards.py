@@ -18,7 +18,7 @@ from etl.base.sample_keys import KEY, Grouping, split_name
 from etl.base.sizes import GIB, MIB, format_size, parse_size
 from etl.base.storage import concurrently
 from etl.base.tar import Member, TarReader, text
-from etl.run.stage import Reader, Source, Splits
+from etl.run.graph import Reader, Source, Splits
 from etl.sources import cursors
 from etl.sources.archives import find_archives, glimpse, left_out_detail
 

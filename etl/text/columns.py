@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import InputError
-from etl.run.pipeline import Pipeline
-from etl.run.stage import Stage, empty_table
+from etl.run.graph import Pipeline, Stage, empty_table
 
 
 def text_column_of(frame: dd.DataFrame, name: str | None) -> str:

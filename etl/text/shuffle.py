@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from etl.base import rows
-from etl.run.exchange import TO, exchange, map_numbered, map_tables
-from etl.run.passes import Passes
-from etl.run.pieces import piece_frame
-from etl.run.stage import CorpusStage, empty_table
+from etl.run.graph import CorpusStage, empty_table
+from etl.run.graph.exchange import TO, exchange, map_numbered, map_tables
+from etl.run.write.passes import Passes
+from etl.run.write.pieces import piece_frame
 from etl.text.characters import mix
-from etl.text.signatures import checked_seed
+from etl.text.dedup.signatures import checked_seed
 
 _KEY = pa.field("_key", pa.uint64())
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.base.errors import UsageError
-from etl.run.stage import Stage
+from etl.run.graph import Stage
 from etl.text.columns import text_column_of
-from etl.text.signatures import checked_seed, hash_texts
+from etl.text.dedup.signatures import checked_seed, hash_texts
 
 
 def split_validation(

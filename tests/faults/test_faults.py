@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from etl.run import audit
-from etl.run.cluster import local_client
-from etl.run.folder import Folder
+from etl.run.cluster.connect import local_client
+from etl.run.output import audit
+from etl.run.output.folder import Folder
 from tests import commands
 from tests.faults import inject
 from tests.support import ROOT, digests, manifest, wait_until

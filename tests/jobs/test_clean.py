@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import etl
 from etl.cli.commands.clean import command
-from etl.text.dedup import deduplicate
+from etl.text.dedup.stage import deduplicate
 from etl.text.shuffle import shuffle
 from tests.outputs import column, receipts
 from tests.prose import chinese, edited, english

@@ -12,8 +12,8 @@ from etl.base.errors import IncompleteError, OutputError
 from etl.jobs import reshard as job
 from etl.jobs.reshard import reshard
 from etl.jobs.verify import verify_output
-from etl.run import audit
-from etl.run.folder import Folder
+from etl.run.output import audit
+from etl.run.output.folder import Folder
 from etl.sources import archives
 from tests.support import digests, manifest, run_etl, start_etl, wait_until
 from tests.tars import as_dataset, compress, describe, entry, keys, listing, loaded, samples, save, shards, tar_bytes

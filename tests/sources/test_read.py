@@ -15,7 +15,7 @@ import etl
 from etl.base import rows
 from etl.base.inputs import InputFile, distinct
 from etl.base.storage import Location
-from etl.run.pipeline import Pipeline
+from etl.run.graph.pipeline import Pipeline
 from etl.sources import cursors, lines
 from etl.sources.parquet import row_edges
 from tests.support import documents, write_jsonl

@@ -12,8 +12,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from etl.run.cluster import local_client
-from etl.run.records import FORMAT
+from etl.run.cluster.connect import local_client
+from etl.run.output.records import FORMAT
 from tests import commands
 from tests.faults import inject
 from tests.support import ROOT, train_tokenizer

@@ -10,9 +10,9 @@ import zstandard
 
 import etl
 from etl.jobs.verify import verify_output
-from etl.run import audit
-from etl.run.folder import Folder
-from etl.run.records import FORMAT
+from etl.run.output import audit
+from etl.run.output.folder import Folder
+from etl.run.output.records import FORMAT
 from tests import commands
 from tests.stored.make import HERE
 from tests.support import manifest, needs, run_etl

@@ -3,8 +3,8 @@ import pytest
 
 import etl
 from etl.base import rows
-from etl.run import passes
-from etl.text.dedup import deduplicate
+from etl.run.write import passes
+from etl.text.dedup.stage import deduplicate
 from etl.text.shuffle import shuffle
 from etl.text.validation import split_validation
 from tests.outputs import column, receipts

@@ -9,7 +9,7 @@ import click
 from etl.cli import options, running
 
 if TYPE_CHECKING:
-    from etl.run.summary import Summary
+    from etl.run.output import Summary
 
 
 def _limit(text: str) -> tuple[str, float | None]:
@@ -47,7 +47,7 @@ def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags
     \b
     etl clean raw/ -o clean --quality --dedup near
     """
-    from etl.run.request import warm_up
+    from etl.run.cluster import warm_up
 
     quality = _quality(**options.take(flags, "quality", "limits", "stop_words"))
     warm_up(["etl.jobs.clean"])
@@ -66,7 +66,7 @@ def _quality(
             raise click.UsageError("--rule and --stop-words set the quality rules. Pass --quality too.")
         return None
     if limits:
-        from etl.text.gopher import resolve_limits
+        from etl.text.quality.gopher import resolve_limits
 
         resolve_limits(dict(limits))  # so that only rules, and no other argument, can be named
     return {**dict(limits), **({} if stop_words is None else {"stop_words": stop_words})}

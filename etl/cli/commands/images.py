@@ -15,7 +15,7 @@ from etl.cli import options, running, sides
 from etl.images.options import MAX_MISSING, ROWS_PER_TASK, STORE_CONCURRENCY, WEB_CONCURRENCY, Conversion, Fetching
 
 if TYPE_CHECKING:
-    from etl.run.summary import Summary
+    from etl.run.output import Summary
 
 _RETRYABLE = "retryable"
 
@@ -71,7 +71,7 @@ def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **fla
     etl images s3://raw/meta/ --images 's3://raw/laion/{part}/' -o 's3://clean/laion/{part}/' --parts 0:8
     etl images urls.parquet -o shards --resize 256
     """
-    from etl.run.request import warm_up
+    from etl.run.cluster import warm_up
 
     fetching = Fetching(**options.take(flags, *(item.name for item in fields(Fetching))))
     conversion = Conversion(**options.take(flags, *(item.name for item in fields(Conversion))))
@@ -83,8 +83,8 @@ def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **fla
     from etl.base.storage import Location
     from etl.images.parts import Selection
     from etl.jobs.images import ImageJob
-    from etl.run.controls import Controls
-    from etl.sinks.shard_file import ShardFormat
+    from etl.run.output import Controls
+    from etl.sinks.shards.file import ShardFormat
 
     images, staging, parts, retry = options.take(flags, "images", "staging", "parts", "retry_failed").values()
     job = ImageJob(

@@ -15,7 +15,7 @@ from etl.cli import options, outputs
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def command(out: str, endpoint_url: str | None, reasons: tuple[str, ...]) -> None:
     """Print each rejected row of OUT as a line of JSON."""
-    from etl.run.audit import rejects
+    from etl.run.output.audit import rejects
 
     present: set[str] = set()
     for folder in outputs.find(out, endpoint_url):

@@ -11,7 +11,7 @@ from etl.base.sizes import parse_count, parse_size
 from etl.cli import options, running
 
 if TYPE_CHECKING:
-    from etl.run.summary import Summary
+    from etl.run.output import Summary
 
 _COUNT = options.Parsed("count|none", lambda text: None if text.lower() == "none" else parse_count(text))
 _SIZE = options.Parsed("size|none", lambda text: None if text.lower() == "none" else parse_size(text))

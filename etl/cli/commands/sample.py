@@ -9,7 +9,7 @@ import click
 from etl.cli import options, running
 
 if TYPE_CHECKING:
-    from etl.run.summary import Summary
+    from etl.run.output import Summary
 
 
 @click.command("sample")

@@ -15,7 +15,7 @@ def command(out: str, endpoint_url: str | None, as_json: bool) -> None:
 
     The exit status is 0 only if it is complete.
     """
-    from etl.run.audit import status
+    from etl.run.output.audit import status
 
     summaries = [status(folder) for folder in outputs.find(out, endpoint_url)]
     for summary in summaries:

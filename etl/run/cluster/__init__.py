@@ -1,0 +1,15 @@
+"""Local, batch and existing clusters. Choosing one imports no Dask; `connect` starts it."""
+
+from etl.run.cluster.cluster_file import ClusterFile
+from etl.run.cluster.machine import collect_garbage_less
+from etl.run.cluster.request import ClusterOptions, requested, spill_directory, use_cluster, warm_up
+
+__all__ = [
+    "ClusterFile",
+    "ClusterOptions",
+    "collect_garbage_less",
+    "requested",
+    "spill_directory",
+    "use_cluster",
+    "warm_up",
+]

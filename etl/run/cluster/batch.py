@@ -1,0 +1,235 @@
+"""Workers in the jobs of a batch scheduler, through dask-jobqueue: submitting, replacing and cancelling them."""
+
+from __future__ import annotations
+
+import getpass
+import logging
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, Status
+
+from etl.base.errors import EtlError, UsageError
+from etl.base.secrets import redact
+from etl.base.sizes import plural
+from etl.run.cluster import machine
+from etl.run.cluster.cluster_file import CLASSES, ClusterFile
+from etl.run.cluster.connect import Cluster
+from etl.run.cluster.worker import Settings
+
+# Each prints a line for every job of this user that is queued or running, starting with its number.
+_LISTINGS = {"slurm": "squeue -h -o '%i %r' -u", "pbs": "qstat -u", "lsf": "bjobs -w -u", "sge": "qstat -u"}
+_FORWARDED = re.compile(r"(?i)(https?|all|no)_proxy|AWS_\w+|FSSPEC_\w+|HF_(TOKEN|ENDPOINT|HUB_\w+_TIMEOUT)")
+_NODE_SCRATCH = '"${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"'
+_LOOK_EVERY, _LONGEST_PAUSE = 1.0, 30.0
+# A job whose workers have been gone this long is replaced, even if the scheduler still lists it.
+_GRACE = 60.0
+_FALSE_STARTS = 3
+
+log = logging.getLogger("etl")
+
+
+def cluster_class(file: ClusterFile) -> Any:
+    # Importing dask-jobqueue makes Ctrl-C exit the interpreter, even a notebook's.
+    handler = signal.getsignal(signal.SIGINT)
+    import dask_jobqueue
+
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
+    return getattr(dask_jobqueue, CLASSES[file.type])
+
+
+def arguments_for(file: ClusterFile, private: Path, spill_dir: str | None) -> dict[str, Any]:
+    """The file's keys, over defaults that give way to them and to the site's own Dask configuration."""
+    arguments = file.arguments
+
+    def configured(name: str) -> Any:
+        return arguments.get(name, dask.config.get(f"jobqueue.{arguments.get('config_name', file.type)}.{name}", None))
+
+    if not (configured("cores") and configured("memory")):
+        raise UsageError(f"{file.name} needs the cores and memory of each job, as in `cores: 16` and `memory: 32GB`.")
+    defaults = {
+        "processes": configured("cores"),
+        "local_directory": _NODE_SCRATCH,
+        "log_directory": str(private),
+        "shared_temp_directory": str(private),
+        "worker_extra_args": ["--no-dashboard"],
+    }
+    chosen = {name: configured(name) or value for name, value in defaults.items()}
+    scheduler = {"dashboard_address": "127.0.0.1:8787", **(configured("scheduler_options") or {})}
+    spill = {"local_directory": shlex.quote(spill_dir)} if spill_dir else {}
+    security = arguments.get("security", True) or None
+    return {**chosen, **arguments, "scheduler_options": scheduler, "security": security, **spill}
+
+
+def forwarded(environment: Mapping[str, str], encrypted: bool) -> dict[str, str]:
+    """The proxy, Hub and S3 settings for the workers. Secrets go only over an encrypted connection."""
+    found = {name: value for name, value in environment.items() if _FORWARDED.fullmatch(name)}
+    return {name: value for name, value in found.items() if encrypted or redact(value) == value}
+
+
+class BatchCluster(Cluster):
+    def __init__(self, file: ClusterFile, client: Client, refusals: list[str], logs: Path) -> None:
+        super().__init__(client)
+        self._file, self._jobs, self._refusals, self._logs = file, client.cluster, refusals, logs
+        self.wanted_threads = file.most_jobs * self._jobs._dummy_job.worker_cores
+        self._last_seen: dict[str, float] = {}
+        self._queue: dict[str, str] = {}
+        self._false_starts, self._pause = 0, _LOOK_EVERY
+        self._failure: Exception | None = None
+        self.closing = threading.Event()
+
+    def tend(self) -> dict[str, int]:
+        if self._failure:
+            raise self._failure
+        return super().tend()
+
+    def waiting_for(self) -> str:
+        reasons = sorted(set(self._queue.values()) - {"", "None"}) if self._file.type == "slurm" else []
+        why = f" ({', '.join(reasons)})" if reasons else ""
+        return f"waiting for {plural(len(self._jobs.worker_spec), 'job')} in the {self._file.type} queue{why}"
+
+    def keep(self) -> None:
+        """Replace jobs as they end, until the cluster closes. dask-jobqueue does not."""
+        asked = 0.0
+        try:
+            while not self.closing.wait(_LOOK_EVERY):
+                present = {str(worker.name) for worker in list(self._jobs.scheduler.workers.values())}
+                absent = {}
+                for name, job in list(self._jobs.workers.items()):
+                    if any(worker == name or worker.rpartition("-")[0] == name for worker in present):
+                        self._last_seen[job.job_id], self._false_starts = time.monotonic(), 0
+                    else:
+                        absent[name] = job.job_id
+                if not absent:
+                    self._pause = _LOOK_EVERY
+                elif time.monotonic() - asked > self._pause:
+                    # The scheduler is shared, so ask it less often the longer a wait lasts.
+                    asked, self._pause = time.monotonic(), min(_LONGEST_PAUSE, self._pause * 1.2)
+                    self._replace(absent)
+                self._jobs.scale(jobs=max(self._file.least_jobs, len(self._jobs.worker_spec)))
+        except Exception as error:  # noqa: BLE001 - the job's own thread raises it, in `tend`
+            self._failure = error
+
+    def _replace(self, absent: Mapping[str, str | None]) -> None:
+        listed, ended = self._listed(), []
+        self._queue = {id: listed[id] for id in absent.values() if listed and id in listed}
+        for name, id in absent.items():
+            silent = time.monotonic() - self._last_seen.get(id or "", time.monotonic())
+            if id is None or (listed is not None and id not in listed) or silent > _GRACE:
+                ended.append(name)
+                self._false_starts += id is not None and id not in self._last_seen
+                log.info("Replacing job %s: %s", id or name, "it ended" if id else self._refusals[-1])
+        if self._refusals and not self._last_seen and all(job.job_id is None for job in self._jobs.workers.values()):
+            raise EtlError(f"{self._file.type} refused the job: {self._refusals[-1]}\nCheck {self._file.name}.")
+        if self._false_starts >= _FALSE_STARTS * max(1, self._file.least_jobs):
+            raise EtlError(f"{plural(self._false_starts, 'job')} ended before any worker connected. {self._last_log()}")
+        if ended:
+            self._jobs.sync(self._jobs.scale_down, ended)
+
+    def _listed(self) -> dict[str, str] | None:
+        command = [*shlex.split(_LISTINGS[self._file.type]), getpass.getuser()]
+        try:
+            lines = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+        except (OSError, subprocess.SubprocessError) as error:
+            log.info("Cannot list the queue: %s", error)
+            return None
+        return {number: rest.strip() for number, rest in re.findall(r"(?m)^ *(\d+)(.*)", lines)}
+
+    def _last_log(self) -> str:
+        logs = sorted(
+            (path for path in self._logs.glob("[!.]*") if path.stat().st_size), key=lambda p: p.stat().st_mtime
+        )
+        if not logs:
+            return f"Check `interface`, `python` and `job_script_prologue` in {self._file.name}."
+        return f"{logs[-1]} ends:\n" + "\n".join(logs[-1].read_text(errors="replace").splitlines()[-8:])
+
+
+@contextmanager
+def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[BatchCluster]:
+    """Submit the file's jobs, and cancel them however the block ends."""
+    kind, refusals = cluster_class(file), list[str]()
+
+    class Job(kind.job_cls):  # type: ignore[misc,name-defined]
+        async def start(self) -> None:
+            # dask-jobqueue would only log this, and the job would wait for ever.
+            try:
+                await super().start()
+            except (RuntimeError, OSError, ValueError) as error:
+                refusals.append(str(error).rpartition("stderr:\n")[2].strip() or " ".join(str(error).split()))
+
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed  # Dask asserts this of every job that is still referred to when it closes
+
+    # The home folder is on every node, and this one is private, which the temporary TLS key needs.
+    home = Path.home() / ".cache" / "pretrain-etl"
+    home.mkdir(parents=True, exist_ok=True)
+    private = Path(tempfile.mkdtemp(prefix="cluster-", dir=home))
+    with ExitStack() as stack:
+        stack.callback(_remove_if_empty, private)
+        arguments = arguments_for(file, private, spill_dir)
+        stack.enter_context(_terminating_cleanly())
+        try:
+            with machine.any_dashboard_port():
+                jobs = stack.enter_context(kind(**{"job_cls": Job, "silence_logs": logging.CRITICAL, **arguments}))
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise UsageError(f"{file.name}: {str(error).partition('. Very likely')[0]}") from None
+        stack.callback(_remove_keys, jobs)
+        client = stack.enter_context(Client(jobs))
+        client.register_plugin(
+            Settings({**forwarded(os.environ, bool(arguments["security"])), **machine.WORKER_ENVIRONMENT})
+        )
+        cluster = BatchCluster(file, client, refusals, Path(arguments["log_directory"]))
+        jobs.scale(jobs=file.least_jobs)
+        if file.least_jobs < file.most_jobs:
+            # A job keeps only a small window of tasks in flight, so any backlog at all has to count as demand.
+            jobs.adapt(minimum_jobs=file.least_jobs, maximum_jobs=file.most_jobs, target_duration="50ms", wait_count=60)
+        keeper = threading.Thread(target=cluster.keep, name="etl-batch-jobs", daemon=True)
+        keeper.start()
+        stack.callback(keeper.join)
+        stack.callback(cluster.closing.set)
+        yield cluster
+    # After an error the workers' logs stay.
+    shutil.rmtree(private, ignore_errors=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _remove_keys(jobs: Any) -> None:
+    """dask-jobqueue leaves the workers' TLS files to the garbage collector."""
+    for part in ("ca_file", "cert", "key"):
+        if file := getattr(jobs, f"_job_{part}", None):
+            file.close()
+
+
+@contextmanager
+def _terminating_cleanly() -> Iterator[None]:
+    """Make SIGTERM unwind the stack, unless the program handles it already."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,86 @@
+"""Setting up the workers of our own clusters, and checking anyone's before they get work."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import logging
+import os
+import platform
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from distributed import WorkerPlugin
+
+from etl.base.errors import EtlError
+from etl.base.sizes import MIB
+from etl.base.storage import Location
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# What decides the bytes of a part, or whether a worker can run a task at all.
+_COMPARED = ("dask", "pandas", "pyarrow", "tokenizers", "fastokens", "zstandard", "pillow")
+
+
+def dask_setup(worker: Any) -> None:
+    """Dask calls this in each local worker, which loads this module as a preload."""
+    # Ctrl-C reaches the whole process group, and the driver alone decides what happens then.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _tune()
+
+
+class Settings(WorkerPlugin):  # type: ignore[misc]
+    """Gives each worker of a batch cluster these environment variables, over the cluster's own connection."""
+
+    name = "etl-settings"
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.environment = dict(environment)
+
+    def setup(self, worker: Any) -> None:
+        os.environ.update(self.environment)
+        _tune()
+
+
+def inspector() -> Callable[[Sequence[tuple[str, dict[str, Any]]]], tuple[dict[str, str], list[str]]]:
+    """A function that gives a process's versions, and which of some files it cannot see.
+
+    It is local so that it travels by value, and so also runs where etl is missing or is another version.
+    """
+    compared = _COMPARED
+
+    def inspect(files: Sequence[tuple[str, dict[str, Any]]]) -> tuple[dict[str, str], list[str]]:
+        from importlib import import_module, metadata, util
+
+        versions = dict.fromkeys(("pretrain-etl", *compared), "none")
+        versions |= {name: found.version for name in compared for found in metadata.distributions(name=name)}
+        if util.find_spec("etl") is None:
+            return versions, []
+        versions["pretrain-etl"] = getattr(import_module("etl"), "__version__", "none")
+        return versions, import_module("etl.run.cluster.worker").unseen(files) if files else []
+
+    return inspect
+
+
+def unseen(files: Sequence[tuple[str, dict[str, Any]]]) -> list[str]:
+    problems = []
+    for place in (Location(*file) for file in files):
+        try:
+            problems += [] if place.stat() else [f"{place} is not there"]
+        except EtlError as error:
+            problems.append(str(error))
+    return problems
+
+
+def _tune() -> None:
+    import pyarrow as pa
+
+    logging.getLogger("etl").setLevel(logging.INFO)
+    pa.set_cpu_count(1)
+    if platform.libc_ver()[0] == "glibc":
+        # With the 64 kB that Dask sets, glibc maps and faults in every NumPy temporary anew.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * MIB)
+        libc.mallopt(_M_MMAP_THRESHOLD, 16 * MIB)
+    # Imported modules never become garbage, so no collection needs to walk them.
+    gc.freeze()

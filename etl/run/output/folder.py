@@ -1,0 +1,231 @@
+"""An output folder: where each thing is stored, and how a unit commits to it."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import msgspec
+import zstandard
+
+from etl.base.errors import OutputError, StorageError
+from etl.base.storage import Entry, Location, Where, Write, concurrently
+from etl.run.output.records import FORMAT, DataFile, Job, Manifest, Receipt, Rows
+
+T = TypeVar("T")
+JOB, MANIFEST, RECEIPTS, REJECTS = "job.json", "manifest.json", "receipts/", "rejects/"
+LEASES, SCRATCH, STAGING, UNSOUND = "leases/", "tmp/", "staging/", "unsound/"
+
+
+_lease: ContextVar[Location | None] = ContextVar("etl_lease", default=None)
+
+
+@contextmanager
+def under_lease(file: Location | None) -> Iterator[None]:
+    """Let a task publish only while its driver's lease is there.
+
+    Dask cannot stop a task that is running, so one from an interrupted run could otherwise write into the next job.
+    """
+    token = _lease.set(file)
+    try:
+        yield
+    finally:
+        _lease.reset(token)
+
+
+def _refuse_if_abandoned() -> None:
+    if (file := _lease.get()) and not file.stat():
+        raise StorageError(f"Cannot write under the lease {file}: the run that held it has ended.", writing=True)
+
+
+class FileWriter(io.RawIOBase):
+    """A file on its way into the folder, measured and hashed as it is written."""
+
+    def __init__(self, name: str, write: Write) -> None:
+        self.name, self._write, self._hash, self._size = name, write, hashlib.sha256(), 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        self._write(view)
+        self._hash.update(view)
+        self._size += view.nbytes
+        return view.nbytes
+
+    def tell(self) -> int:
+        return self._size
+
+    def record(self, rows: int) -> DataFile:
+        return DataFile(self.name, self._size, self._hash.hexdigest(), rows)
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Data files lie in `root` and the job's records in `state`. It is small enough to travel with every task."""
+
+    root: Location
+    state: Location
+    single: str | None = None
+    """The name of the only data file, for an output that shares `root` with other things."""
+
+    @classmethod
+    def at(cls, out: Where, storage_options: Mapping[str, Any] | None = None) -> Folder:
+        root = Location.of(out, storage_options)
+        return cls(root, root / ".etl")
+
+    @classmethod
+    def for_file(cls, file: Location) -> Folder:
+        return cls(file.parent, replace(file, url=f"{file.url}.etl"), file.name)
+
+    @classmethod
+    def existing(cls, out: Where, storage_options: Mapping[str, Any] | None = None) -> Folder:
+        """The folder or single file that a job has written at `out`."""
+        folder = cls.at(out, storage_options)
+        for candidate in (folder, cls.for_file(folder.root)):
+            if (candidate.state / JOB).stat():
+                return candidate
+        raise OutputError(f"{folder} holds no etl job. Pass the path that was given to -o.")
+
+    def __str__(self) -> str:
+        return str(self.root / self.single if self.single else self.root)
+
+    @property
+    def staging(self) -> Location:
+        """A place for pieces between passes. It is emptied when the job completes."""
+        return self.state / STAGING.rstrip("/")
+
+    def holds(self, path: str) -> bool:
+        """Whether `path` lies in this output, as written or through a link."""
+        places = [str(self), str(self.state)]
+        pairs = [(path, place) for place in places]
+        if self.root.is_local and "://" not in path:
+            pairs += [(os.path.realpath(path), os.path.realpath(place)) for place in places]
+        return any(f"{inner}/".startswith(outer.rstrip("/") + "/") for inner, outer in pairs)
+
+    def listing(self) -> tuple[dict[str, Entry], dict[str, Entry]]:
+        """The data files and the state files, from one listing."""
+        if self.single:
+            entry = (self.root / self.single).stat()
+            return ({self.single: entry} if entry else {}), self.state.listing()
+        found = self.root.listing()
+        state = {name.removeprefix(".etl/"): entry for name, entry in found.items() if name.startswith(".etl/")}
+        return {name: entry for name, entry in found.items() if not name.startswith(".etl/")}, state
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[FileWriter]:
+        """Write the data file `name`, which appears only if the block ends without an error."""
+        with (self.root / name).publish(self.state / SCRATCH) as write:
+            yield FileWriter(name, write)
+            _refuse_if_abandoned()
+
+    def commit(
+        self,
+        unit: str,
+        *,
+        kept: int = 0,
+        files: Sequence[DataFile] = (),
+        rejects: Iterable[Mapping[str, Any]] = (),
+        unlisted: Mapping[str, int] | None = None,
+        counts: Mapping[str, int] | None = None,
+        methods: Sequence[str] = (),
+        state: Mapping[str, Any] | None = None,
+        skipped: str | None = None,
+    ) -> Receipt:
+        """Publish a unit's rejects and then its receipt. Its `files` must be published already.
+
+        Each reject has at least `source`, `position`, `reason` and `detail`. `unlisted` counts rejected rows
+        that cannot be named one by one.
+        """
+        _refuse_if_abandoned()
+        reasons = Counter(unlisted or {})
+        packed, lines = io.BytesIO(), 0
+        with zstandard.ZstdCompressor(write_checksum=True).stream_writer(packed, closefd=False) as stream:
+            for row in rejects:
+                reasons[row["reason"]] += 1
+                lines += 1
+                stream.write(msgspec.json.encode(row, enc_hook=str) + b"\n")
+        ledger = None
+        if lines:
+            data = packed.getvalue()
+            ledger = DataFile(f"{REJECTS}{unit}.jsonl.zst", len(data), hashlib.sha256(data).hexdigest(), lines)
+            self.save(ledger.name, data)
+        receipt = Receipt(
+            unit=unit,
+            time=round(time.time(), 3),
+            rows=Rows.of(kept, reasons),
+            counts=dict(counts or {}),
+            files=list(files),
+            rejects=ledger,
+            methods=list(methods),
+            state=dict(state or {}),
+            skipped=skipped,
+        )
+        self.save(f"{RECEIPTS}{unit}.json", msgspec.json.encode(receipt))
+        return receipt
+
+    def withdraw(self, receipts: Sequence[Receipt]) -> None:
+        """Undo units. The manifest goes first and each receipt before its files, so a kill leaves no false claim."""
+
+        def undo(receipt: Receipt) -> None:
+            (self.state / f"{RECEIPTS}{receipt.unit}.json").delete()
+            for file in receipt.files:
+                (self.root / file.name).delete()
+            if receipt.rejects:
+                (self.state / receipt.rejects.name).delete()
+
+        (self.state / MANIFEST).delete()
+        concurrently(undo, receipts, local=self.root.is_local)
+
+    def save(self, name: str, data: bytes) -> None:
+        (self.state / name).write(data, self.state / SCRATCH)
+
+    def job(self) -> Job:
+        return self._load(JOB, Job)
+
+    def manifest(self) -> Manifest:
+        return self._load(MANIFEST, Manifest)
+
+    def receipts(self, state: Iterable[str]) -> list[Receipt]:
+        """The receipts among these state files, in the order of their units. A damaged one commits nothing."""
+
+        def load(name: str) -> Receipt | None:
+            try:
+                return msgspec.json.decode((self.state / name).read(), type=Receipt)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                return None
+
+        names = [name for name in state if name.startswith(RECEIPTS)]
+        found = concurrently(load, names, local=self.root.is_local)
+        return sorted((receipt for receipt in found if receipt), key=lambda receipt: receipt.unit)
+
+    def rejects(self, ledger: DataFile) -> Iterator[dict[str, Any]]:
+        data = (self.state / ledger.name).read()
+        if hashlib.sha256(data).hexdigest() != ledger.sha256:
+            raise OutputError(f"{self.state / ledger.name} is damaged. Run `etl verify --repair`, then the job.")
+        for line in io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(data)):
+            yield msgspec.json.decode(line)
+
+    def _load(self, name: str, kind: type[T]) -> T:
+        data = (self.state / name).read()
+        try:
+            version = msgspec.json.decode(data, type=_Versioned).format
+            if version > FORMAT:
+                raise OutputError(f"{self} has format {version}, from a newer etl. Upgrade pretrain-etl.")
+            return msgspec.json.decode(data, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            cure = "Delete it and run the job again." if name == MANIFEST else "Write to another folder."
+            raise OutputError(f"{self.state / name} is damaged: {error}. {cure}") from None
+
+
+class _Versioned(msgspec.Struct):
+    format: int

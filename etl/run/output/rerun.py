@@ -1,0 +1,88 @@
+"""Deciding what a second run may do with what it finds. Nothing here touches storage."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from etl.base.errors import OutputError
+from etl.base.sizes import plural
+from etl.base.storage import Entry
+from etl.run.output.records import DataFile, Job, Receipt
+
+START_AGAIN = "Pass --overwrite to start again, or choose another output."
+
+
+def refuse_other_job(previous: Job, job: Job, out: str, growing: Collection[str] = ()) -> None:
+    """Raise unless `job` continues `previous`. The options in `growing` are numbers that may rise."""
+    if previous.command != job.command:
+        raise OutputError(f"{out} holds the output of {previous.command}, not of {job.command}. {START_AGAIN}")
+    if previous.own_code or job.own_code:
+        if job.job_id is None or previous.job_id is None:
+            raise OutputError(
+                f"{out} holds an earlier run, and with your own code or dataframe in the graph etl cannot tell whether "
+                "it is the same job. Pass overwrite=True to start again, and give a job_id= to be able to resume."
+            )
+        if previous.job_id != job.job_id:
+            raise OutputError(f"{out} has job_id {previous.job_id!r}, and this run has {job.job_id!r}. {START_AGAIN}")
+    for name in dict.fromkeys([*job.options, *previous.options]):
+        old, new = previous.options.get(name), job.options.get(name)
+        grew = name in growing and old is not None and new is not None and new > old
+        if _essence(old) != _essence(new) and not grew:
+            if name == "columns" and isinstance(old, dict) and isinstance(new, dict):
+                old, new = (
+                    {k: v for k, v in one.items() if other.get(k) != v} for one, other in ((old, new), (new, old))
+                )
+            option = name.replace("_", "-")
+            raise OutputError(
+                f"{out} was written with {option} {_shown(old)}, and this run has {option} {_shown(new)}. {START_AGAIN}"
+            )
+    given = {file.path for file in job.inputs}
+    if gone := [file.path for file in previous.inputs if file.path not in given]:
+        raise OutputError(
+            f"{out} holds data from {plural(len(gone), 'input')} that this run lacks, such as {gone[0]}. {START_AGAIN}"
+        )
+    earlier = [file.path for file in previous.inputs]
+    known = set(earlier)
+    if [file.path for file in job.inputs if file.path in known] != earlier:
+        raise OutputError(f"{out} was written from the same inputs in another order. {START_AGAIN}")
+
+
+def foreign_files(
+    data: Iterable[str], previous: Job | None, complete: Collection[str] | None, single: str | None = None
+) -> list[str]:
+    """The files that no earlier job wrote. `complete` holds the names in the manifest, if there is one.
+
+    Hidden files, such as those of a file browser or git, disturb no reader and are left alone.
+    """
+    visible = [name for name in data if name == single or not any(part.startswith(".") for part in name.split("/"))]
+    if previous is None:
+        return visible
+    # Only numbered files are in a manifest. A job may write others, such as a data set card.
+    unlisted = {name for name in visible if complete is not None and name not in complete and re.search(r"\d", name)}
+    return [name for name in visible if name in unlisted or not re.fullmatch(previous.names, name)]
+
+
+def is_present(file: DataFile, listing: Mapping[str, Entry]) -> bool:
+    return file.name in listing and listing[file.name].size == file.bytes
+
+
+def is_whole(receipt: Receipt, data: Mapping[str, Entry], state: Mapping[str, Entry]) -> bool:
+    ledger_is_whole = receipt.rejects is None or is_present(receipt.rejects, state)
+    return ledger_is_whole and all(is_present(file, data) for file in receipt.files)
+
+
+def _essence(value: Any) -> Any:
+    return value["sha256"] if isinstance(value, dict) and "sha256" in value else value
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict) and "sha256" in value:
+        return f"{value.get('name')} (sha256 {value['sha256'][:12]})"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        return ",".join(value)
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,5 +1,0 @@
-"""The first import of the process that workers are forked from."""
-
-from etl.run.machine import collect_garbage_less
-
-collect_garbage_less()

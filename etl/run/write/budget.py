@@ -1,0 +1,104 @@
+"""Deciding which partitions a token budget takes, and where it stops. Nothing here does I/O."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from etl.base.errors import UsageError
+from etl.base.sizes import parse_count
+from etl.run.graph.stage import Splits
+from etl.run.output.controls import ControlOptions
+
+ORDERS = ("shuffled", "source")
+# How many streams are read side by side. Workers keep a cursor on each.
+STREAMS_AT_ONCE = 8
+
+
+class BudgetOptions(ControlOptions, total=False):
+    """`Budget` and `Controls` as the keyword arguments of a sink."""
+
+    tokens: int | str | None
+    order: str
+    weights: Sequence[float] | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Budget:
+    tokens: int | None = None
+    order: str = "source"
+    weights: tuple[float, ...] | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.order not in ORDERS:
+            raise UsageError(f"There is no order {self.order!r}. Choose from {', '.join(ORDERS)}.")
+        if self.weights and not all(0 < weight < math.inf for weight in self.weights):
+            raise UsageError("Every weight must be a number above 0, as in --weights 0.7,0.3.")
+        if self.weights and self.tokens is None:
+            raise UsageError("Weights are shares of a budget. Give the budget with tokens=.")
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> tuple[Budget, dict[str, Any]]:
+        """The budget in a sink's keyword arguments, and the arguments that are left."""
+        rest = dict(options)
+        tokens, weights = rest.pop("tokens", None), rest.pop("weights", None)
+        order, seed = rest.pop("order", "source"), rest.pop("seed", 0)
+        count = None if tokens is None else parse_count(tokens)
+        mix = None if weights is None else tuple(map(float, weights))
+        return cls(count, order, mix, seed if order == "shuffled" else 0), rest
+
+    def fractions(self, inputs: int) -> list[Fraction]:
+        """Each input's part of the budget. Fractions keep 0.7 of 1,000 at exactly 700."""
+        weights = self.weights or (1.0,)
+        if len(weights) != inputs:
+            given = len(self.weights or ())
+            raise UsageError(f"There are {inputs} inputs and {given} weights. Give one weight for each input.")
+        exact = [Fraction(str(weight)) for weight in weights]
+        return [weight / sum(exact) for weight in exact]
+
+
+def shuffled(partitions: Sequence[Splits], seed: int) -> list[Splits]:
+    """A seeded order over all partitions, in which those of one compressed stream still come front to back."""
+    runs: dict[str | int, deque[Splits]] = {}
+    for index, splits in enumerate(partitions):
+        runs.setdefault(splits[0].file.name if splits and splits[0].sequential else index, deque()).append(splits)
+    waiting = list(runs.values())
+    random.Random(seed).shuffle(waiting)
+    order: list[Splits] = []
+    turns: deque[deque[Splits]] = deque()
+    while waiting or turns:
+        run = waiting.pop() if waiting and len(turns) < STREAMS_AT_ONCE else turns.popleft()
+        order.append(run.popleft())
+        if run:
+            turns.append(run)
+    return order
+
+
+def last_rows(
+    budget: int, total: int, crossing: Mapping[int, tuple[int, npt.NDArray[np.int64]]]
+) -> list[tuple[int, int]]:
+    """How many rows to take from each input's last partition, as (input, rows) in the order to write them.
+
+    `total` tokens are taken already. `crossing` gives for each input the tokens that it lacks to its share, and those
+    of each row in the partition that would reach it. Every input takes the rows that stay below its share. Then one
+    after another adds the row that reaches it, until the budget is reached. So each ends within one row of its share,
+    and without the very last row the budget is not met.
+    """
+    below = {key: int(np.searchsorted(np.cumsum(counts), lacking)) for key, (lacking, counts) in crossing.items()}
+    total += sum(int(crossing[key][1][:rows].sum()) for key, rows in below.items())
+    reached = []
+    for key, rows in sorted(below.items()):
+        if total < budget:
+            total += int(crossing[key][1][rows])
+            reached.append((key, rows + 1))
+    return [*sorted((key, rows) for key, rows in below.items() if key not in dict(reached)), *reached]

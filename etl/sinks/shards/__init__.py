@@ -1,0 +1,1 @@
+"""WebDataset shards: their members, their files and their folder."""

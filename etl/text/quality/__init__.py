@@ -1,0 +1,1 @@
+"""The rules that reject a text by its length, repetition or quality."""

@@ -1,0 +1,211 @@
+"""The document and repetition rules of the Gopher paper (Rae et al. 2021, appendix A), on whole columns."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from etl.base.errors import UsageError
+from etl.text.characters import (
+    ALPHABETIC_UNSPACED,
+    DIGIT,
+    LETTER,
+    LONGEST,
+    UNSPACED,
+    Characters,
+    Hashes,
+    Indices,
+    Mask,
+    batches,
+    place_in_run,
+    run_starts,
+)
+from etl.text.quality.repetition import TOP_GRAM_SIZES, Shares, repeated_grams, repeated_spans
+from etl.text.quality.words import Tokens, split_tokens
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A limit on one measure of a text. `name` sets it, and begins with `min_` or `max_`."""
+
+    name: str
+    default: float
+    reason: str
+    is_share: bool = True
+
+    @property
+    def measure(self) -> str:
+        return self.name[4:]
+
+
+#: In the order in which they are tried: a text is rejected for the first that it breaks.
+RULES = (
+    Rule("min_words", 50, "too_few_words", is_share=False),
+    Rule("max_words", 100_000, "too_many_words", is_share=False),
+    Rule("min_word_length", 3, "short_words", is_share=False),
+    Rule("max_word_length", 10, "long_words", is_share=False),
+    Rule("max_hashes", 0.1, "hash_symbols", is_share=False),
+    Rule("max_ellipses", 0.1, "ellipses", is_share=False),
+    Rule("max_bullet_lines", 0.9, "bullet_lines"),
+    Rule("max_ellipsis_lines", 0.3, "ellipsis_lines"),
+    Rule("min_alphabetic_words", 0.8, "few_alphabetic_words"),
+    Rule("min_stop_words", 2, "few_stop_words", is_share=False),
+    Rule("max_repeated_paragraphs", 0.3, "repeated_paragraphs"),
+    Rule("max_repeated_paragraph_chars", 0.2, "repeated_paragraph_chars"),
+    Rule("max_repeated_lines", 0.3, "repeated_lines"),
+    Rule("max_repeated_line_chars", 0.2, "repeated_line_chars"),
+    *(Rule(f"max_top_{n}gram", limit, f"top_{n}gram") for n, limit in ((2, 0.2), (3, 0.18), (4, 0.16))),
+    *(Rule(f"max_repeated_{n}grams", (20 - n) / 100, f"repeated_{n}grams") for n in range(5, 11)),
+)
+STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
+
+# Technical Chinese is full of Latin names and commands, so far fewer than half of its words are Chinese.
+_UNSPACED_SHARE = 0.2
+_CHARACTERS_IN_A_WORD = 1.5  # of Chinese or Japanese, on average
+_BULLETS = np.array([ord(bullet) for bullet in "-•‣◦▪●"])
+
+
+def resolve_limits(changes: Mapping[str, float | None]) -> dict[str, float | None]:
+    """The limit of every rule: its default, or what `changes` gives it. None switches a rule off."""
+    rules = {rule.name: rule for rule in RULES}
+    for name, limit in changes.items():
+        if name not in rules:
+            raise UsageError(f"There is no quality rule {name!r}. The rules are: {', '.join(rules)}.")
+        if limit is None:
+            continue
+        if not isinstance(limit, int | float) or not 0 <= limit < math.inf:
+            raise UsageError(f"The quality rule {name} takes a number from 0 up, not {limit!r}.")
+        if rules[name].is_share and limit > 1:
+            raise UsageError(f"The quality rule {name} takes a share from 0 to 1, such as 0.3, not {limit:g}.")
+    given = {name: changes.get(name, rule.default) for name, rule in rules.items()}
+    limits = {name: None if limit is None else float(limit) for name, limit in given.items()}
+    for measure in ("words", "word_length"):
+        low, high = limits[f"min_{measure}"], limits[f"max_{measure}"]
+        if low is not None and high is not None and low > high:
+            raise UsageError(f"min_{measure} ({low:g}) is above max_{measure} ({high:g}), so no text could pass.")
+    return limits
+
+
+def judge(
+    texts: pa.Array | pa.ChunkedArray, limits: Mapping[str, float | None], stop_words: Sequence[str] = STOP_WORDS
+) -> tuple[pa.Array, pa.Array]:
+    """For each text, the reason of the first rule that it breaks and the figures behind it. Null where it passes."""
+    reasons: list[str | None] = [None] * len(texts)
+    details = reasons.copy()
+    stop_hashes = _hash_words(tuple(stop_words))
+    offset = 0
+    for batch in batches(texts):
+        for row, reason, detail in _faults(batch.to_pylist(), limits, stop_hashes):
+            reasons[offset + row], details[offset + row] = reason, detail
+        offset += len(batch)
+    return pa.array(reasons, pa.string()), pa.array(details, pa.string())
+
+
+def _faults(
+    texts: list[str], limits: Mapping[str, float | None], stop_hashes: Hashes
+) -> Iterator[tuple[int, str, str]]:
+    characters = Characters([text[:LONGEST].replace("\r\n", "\n") for text in texts])
+    passing = np.ones(characters.count, bool)
+
+    def apply(measures: dict[str, Shares]) -> Iterator[tuple[int, str, str]]:
+        """A measure that means nothing for a text is NaN, which breaks no limit."""
+        for rule in RULES:
+            limit, values = limits[rule.name], measures.get(rule.measure)
+            if limit is not None and values is not None:
+                broken = np.flatnonzero(passing & (values < limit if rule.name.startswith("min_") else values > limit))
+                passing[broken] = False
+                for row, value in zip(broken.tolist(), values[broken].tolist(), strict=True):
+                    yield row, rule.reason, f"{value:g}, {rule.name} is {limit:g}"
+
+    tokens = split_tokens(characters)
+    breaks = np.flatnonzero(characters.codes == ord("\n"))
+    measures = _word_measures(characters, tokens) | _line_measures(characters, tokens, breaks)
+    measures["words"] *= [max(1.0, len(text) / LONGEST) for text in texts]  # a text cut short stands for the whole
+    yield from apply(measures)
+
+    # The other rules need hashes, which cost so much that it pays to start over when few texts are left.
+    if characters.lengths[passing].sum() * 4 < characters.lengths.sum():
+        left = np.flatnonzero(passing).tolist()
+        faults = _faults([texts[row] for row in left], limits, stop_hashes) if left else ()
+        yield from ((left[row], reason, detail) for row, reason, detail in faults)
+        return
+    tokens = tokens.take(np.flatnonzero(np.repeat(passing, characters.count_in_texts(tokens.starts))))
+    hashes = characters.hash(tokens.starts, tokens.ends)
+    found = sum(characters.count_in_texts(tokens.starts[hashes == word]) > 0 for word in stop_hashes)
+    stop_words = np.where(measures["unspaced"] >= _UNSPACED_SHARE, np.nan, found)
+    grams = {
+        f"top_{n}gram" if n in TOP_GRAM_SIZES else f"repeated_{n}grams": shares
+        for n, shares in repeated_grams(characters, tokens, hashes)
+    }
+    yield from apply({"stop_words": stop_words, **_repeated_lines(characters, breaks), **grams})
+
+
+def _word_measures(characters: Characters, tokens: Tokens) -> dict[str, Shares]:
+    token_bounds = np.searchsorted(tokens.starts, characters.bounds)
+
+    def total(values: Mask | Indices) -> Indices:
+        sums = np.add.reduceat(np.append(values, False), token_bounds, dtype=np.int64)[:-1]
+        return np.where(np.diff(token_bounds), sums, 0)
+
+    lengths = tokens.ends - tokens.starts
+    is_word = tokens.kinds & (LETTER | DIGIT) != 0
+    words, all_tokens = total(is_word), np.maximum(np.diff(token_bounds), 1)
+    some_words = np.maximum(words, 1)
+    unspaced_share, counted = np.zeros(characters.count), words.astype(np.float64)
+    if tokens.kinds.max(initial=0) >= UNSPACED:
+        unspaced_share = total(tokens.kinds & UNSPACED != 0) / some_words
+        is_syllabic = tokens.kinds & (UNSPACED | ALPHABETIC_UNSPACED) == UNSPACED
+        counted += np.ceil(total(lengths * is_syllabic) / _CHARACTERS_IN_A_WORD) - total(is_syllabic)
+    unspaced = unspaced_share >= _UNSPACED_SHARE
+
+    codes = characters.codes
+    dots = np.flatnonzero(codes == ord("."))
+    third_dots = dots[place_in_run(run_starts(dots - np.arange(len(dots)))) % 3 == 2]
+    leaders = np.flatnonzero(codes == ord("…"))
+    leaders = leaders[codes[leaders - 1] != ord("…")]  # Chinese writes one ellipsis as two of these
+    return {
+        "words": counted,
+        "word_length": np.where(unspaced | (words == 0), np.nan, total(lengths * is_word) / some_words),
+        "hashes": characters.count_in_texts(np.flatnonzero(codes == ord("#"))) / all_tokens,
+        "ellipses": (characters.count_in_texts(third_dots) + characters.count_in_texts(leaders)) / all_tokens,
+        # Chinese has a mark after every few words, so there only words count.
+        "alphabetic_words": total(tokens.kinds & LETTER != 0) / np.where(unspaced, some_words, all_tokens),
+        "unspaced": unspaced_share,
+    }
+
+
+def _line_measures(characters: Characters, tokens: Tokens, breaks: Indices) -> dict[str, Shares]:
+    codes = characters.codes
+    ends_with_break = codes[characters.bounds[1:] - 2] == ord("\n")
+    lines = np.maximum(characters.count_in_texts(breaks[1:]) - ends_with_break, 1)
+
+    token_bounds = np.searchsorted(tokens.starts, breaks)
+    has_tokens = np.diff(token_bounds) > 0
+    first, last = tokens.starts[token_bounds[:-1][has_tokens]], tokens.ends[token_bounds[1:][has_tokens] - 1] - 1
+    three_dots = (codes[last] == ord(".")) & (codes[last - 1] == ord(".")) & (codes[last - 2] == ord("."))
+    return {
+        "bullet_lines": characters.count_in_texts(first[np.isin(codes[first], _BULLETS)]) / lines,
+        "ellipsis_lines": characters.count_in_texts(last[three_dots | (codes[last] == ord("…"))]) / lines,
+    }
+
+
+def _repeated_lines(characters: Characters, breaks: Indices) -> dict[str, Shares]:
+    filled = np.diff(breaks) > 1
+    starts, ends, measures = breaks[:-1][filled] + 1, breaks[1:][filled], {}
+    measures["repeated_lines"], measures["repeated_line_chars"] = repeated_spans(characters, starts, ends)
+    opens = run_starts(characters.text_of(starts))
+    opens[1:] |= starts[1:] > ends[:-1] + 1
+    paragraphs = repeated_spans(characters, starts[opens], ends[np.roll(opens, -1)])
+    measures["repeated_paragraphs"], measures["repeated_paragraph_chars"] = paragraphs
+    return measures
+
+
+@functools.lru_cache(maxsize=8)
+def _hash_words(words: tuple[str, ...]) -> Hashes:
+    characters = Characters(list(words))
+    return np.unique(characters.hash(characters.bounds[:-1], characters.bounds[1:] - 1))

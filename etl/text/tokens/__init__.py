@@ -1,0 +1,1 @@
+"""Tokenizers and their engines, the layouts of token rows, and packing."""

@@ -1,0 +1,240 @@
+"""The stages that run a tokenizer: `tokenize` and `count_tokens`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.base import rows
+from etl.base.errors import UsageError
+from etl.run.graph import Pipeline, Stage
+from etl.text import columns
+from etl.text.tokens.encoder import Definition, encoder_for
+from etl.text.tokens.engines import Ragged
+from etl.text.tokens.layout import lay_out
+from etl.text.tokens.pack import LAYOUTS as PACKED_LAYOUTS
+from etl.text.tokens.pack import end_documents, pack
+from etl.text.tokens.tokenizer import Framing, Tokenizer, load_tokenizer
+
+LAYOUTS = ("padded", "ragged", *PACKED_LAYOUTS)
+DTYPES = ("int32", "int64")
+PADDED_LENGTH = 1024
+LONGEST_ROW = 2**24
+
+
+def tokenize(
+    frame: dd.DataFrame,
+    tokenizer: Any,
+    *,
+    max_length: int | None = None,
+    layout: str = "padded",
+    dtype: str = "int32",
+    keep: Sequence[str] = (),
+    add_end_token: bool = False,
+    text_column: str | None = None,
+    engine: str = "auto",
+    trust_remote_code: bool = False,
+) -> dd.DataFrame:
+    """Replace the text with `input_ids`, the same that transformers gives.
+
+    `tokenizer` is a Hub name, a folder or a transformers tokenizer. The `padded` layout cuts and pads each row to
+    `max_length` (1024) and adds `attention_mask`. `ragged` pads nothing, and cuts only if `max_length` is given.
+    With `add_end_token`, each of its rows ends with one end token. Of the other columns, those in `keep` stay.
+
+    `packed` and `best-fit` end each document with that token, cut none short, and fill rows of `max_length` with
+    them. `packed` splits a document wherever a row ends, and `best-fit` only one that is longer than a row.
+
+    >>> tokens = etl.read("corpus/").pipe(etl.tokenize, "openai-community/gpt2", max_length=512, keep=["url"])
+    """
+    for option, value, choices in (("layout", layout, LAYOUTS), ("dtype", dtype, DTYPES)):
+        if value not in choices:
+            raise UsageError(f"There is no {option} {value!r}. Choose from {', '.join(choices)}.")
+    keep = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+    if taken := {"input_ids", "attention_mask", *rows.BOOKKEEPING}.intersection(keep):
+        raise UsageError(f"Cannot keep a column named {min(taken)}, since tokenizing writes one. Rename it first.")
+    if keep and layout in PACKED_LAYOUTS:
+        raise UsageError(f"A {layout} row holds several documents, so it has no place for their columns. Drop --keep.")
+    if add_end_token and layout == "padded":
+        raise UsageError("add_end_token goes with the ragged layout.")
+    text_column = columns.text_column_of(frame, text_column)
+    columns.require(frame, keep, "--keep")
+    loaded = load_tokenizer(tokenizer, engine, trust_remote_code)
+    framing = loaded.framing
+    if layout != "ragged" and max_length is None:
+        max_length = PADDED_LENGTH
+    if layout == "padded" and framing.pad is None:
+        raise UsageError(f"{loaded.name} has no pad token and no end token to pad with. Use --layout ragged.")
+    if (add_end_token or layout in PACKED_LAYOUTS) and framing.end is None:
+        raise UsageError(f"{loaded.name} has no end token to part documents with. Save it with an eos_token.")
+    room_for_end = add_end_token and framing.suffix[-1:] != (framing.end,)
+    specials = len(framing.prefix) + len(framing.suffix) + room_for_end
+    if max_length is not None and not specials < max_length <= LONGEST_ROW:
+        raise UsageError(f"--max-length must be from {specials + 1} to {LONGEST_ROW:,} with {loaded.name}.")
+    cut_at = None if max_length is None or layout in PACKED_LAYOUTS else max_length - room_for_end
+    stage = Tokenize(text_column, loaded, loaded.engine, framing, max_length, cut_at, layout, dtype, keep)
+    pipeline = Pipeline.of(frame)
+    if stage.row_bytes() and (source := pipeline.source):
+        frame = pipeline.reading(source.with_row_bytes(stage.row_bytes())).frame
+    tokens = stage.lift(columns.only(frame, [text_column, *keep, rows.SPLIT]), loaded.definition)
+    if layout in PACKED_LAYOUTS:
+        assert max_length and framing.end is not None
+        return pack(tokens, max_length, end_token_id=framing.end, pad_token_id=framing.pad, layout=layout)
+    return end_documents(tokens, framing.end) if add_end_token and framing.end is not None else tokens
+
+
+def count_tokens(
+    frame: dd.DataFrame,
+    tokenizer: Any = None,
+    *,
+    text_column: str | None = None,
+    engine: str = "auto",
+    trust_remote_code: bool = False,
+) -> dd.DataFrame:
+    """Add `_tokens`, each text's number of tokens without special ones, which a sink's budget then counts.
+
+    Without a `tokenizer` the number is an estimate.
+
+    >>> etl.read("corpus/").pipe(etl.count_tokens, "openai-community/gpt2")["_tokens"].sum().compute()
+    """
+    text_column = columns.text_column_of(frame, text_column)
+    if tokenizer is None:
+        return EstimateTokens(text_column).lift(frame)
+    loaded = load_tokenizer(tokenizer, engine, trust_remote_code)
+    return CountTokens(text_column, loaded, loaded.engine).lift(frame, loaded.definition)
+
+
+@dataclass(frozen=True)
+class _WithTokenizer(Stage):
+    text_column: str
+    tokenizer: Tokenizer = field(repr=False)
+    """On the driver only. A worker gets its definition once, not with every task."""
+    engine: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "tokenizer": None}
+
+    def options(self) -> dict[str, Any]:
+        return {"text_column": self.text_column, "tokenizer": self.tokenizer.identity}
+
+    def method(self) -> str:
+        return self.engine
+
+    def avoiding(self, methods: Collection[str]) -> Stage:
+        if self.engine not in methods:
+            return self
+        tokenizer = self.tokenizer.with_engine(avoiding=methods)
+        return replace(self, tokenizer=tokenizer, engine=tokenizer.engine)
+
+    def notes(self) -> list[str]:
+        return [self.tokenizer.describe_engine()]
+
+    def about(self) -> dict[str, Any]:
+        return {"engine": self.engine, "vocabulary_size": self.tokenizer.size}
+
+    def encode(self, table: pa.Table, definition: Definition, *, enough: int | None = None) -> Iterator[Ragged]:
+        """The ids of the rows that are alive."""
+        texts = rows.kept(table.select([self.text_column, rows.REASON]))[self.text_column]
+        return encoder_for(definition, self.engine).batches(texts, enough)
+
+
+@dataclass(frozen=True)
+class Tokenize(_WithTokenizer):
+    name = "tokenize"
+    framing: Framing
+    max_length: int | None
+    cut_at: int | None
+    layout: str
+    dtype: str
+    keep: tuple[str, ...]
+
+    def options(self) -> dict[str, Any]:
+        own = {"layout": self.layout, "max_length": self.max_length, "dtype": self.dtype, "keep": list(self.keep)}
+        return {**super().options(), **own}
+
+    def row_bytes(self) -> int:
+        return (self.max_length or 0) * (np.dtype(self.dtype).itemsize + 1) if self.layout == "padded" else 0
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        masks = [("attention_mask", pa.list_(pa.int8()))] if self.layout == "padded" else []
+        passed = [
+            table.schema.field(name)
+            for name in (*self.keep, *rows.LEDGER.names, rows.SPLIT)
+            if name in table.column_names
+        ]
+        return pa.schema(
+            [("input_ids", pa.list_(pa.type_for_alias(self.dtype))), *masks, *passed, (rows.CUT, pa.bool_())]
+        )
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        table = rows.reject_without_text(table, self.text_column)
+        padded, alive, schema = self.layout == "padded", rows.alive(table), self.result_schema(table)
+        # One id past the cut tells that the row was cut.
+        enough = None if self.cut_at is None or self.framing.cuts_left else self.cut_at + 1
+        batches = self.encode(table, *shared, enough=enough)
+        made = [lay_out(ids, self.framing, self.cut_at, padded, self.dtype) for ids in batches]
+        for index, name in enumerate(("input_ids", "attention_mask", rows.CUT)):
+            if name in schema.names:
+                values = pa.chunked_array([batch[index] for batch in made], schema.field(name).type)
+                table = table.append_column(name, columns.spread(values, alive))
+        return table.select(schema.names)
+
+    def shorten(self, row: pa.Table, tokens: int) -> pa.Table:
+        ids = np.asarray(row["input_ids"][0].values)
+        padded = "attention_mask" in row.column_names
+        if padded:
+            ids = ids[np.asarray(row["attention_mask"][0].values, bool)]
+        framing = replace(self.framing, prefix=(), suffix=(), cuts_left=False)
+        width = len(row["input_ids"][0]) if padded else None
+        made = lay_out(Ragged.of([ids[:tokens].tolist()]), framing, width, padded, self.dtype)
+        for name, values in (
+            ("input_ids", made.input_ids),
+            ("attention_mask", made.attention_mask),
+            (rows.CUT, [True]),
+        ):
+            if name in row.column_names:
+                row = rows.with_column(row, name, pa.array(values).cast(row[name].type))
+        return row
+
+
+@dataclass(frozen=True)
+class CountTokens(_WithTokenizer):
+    name = "count"
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return rows.with_column(table, rows.TOKENS, pa.array([], pa.int64())).schema
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        table = rows.reject_without_text(table, self.text_column)
+        counts = pa.chunked_array([ids.lengths for ids in self.encode(table, *shared)], pa.int64())
+        return rows.with_column(table, rows.TOKENS, columns.spread(counts, rows.alive(table)))
+
+
+@dataclass(frozen=True)
+class EstimateTokens(Stage):
+    name = "count"
+    text_column: str
+
+    def options(self) -> dict[str, Any]:
+        return {"text_column": self.text_column, "tokenizer": None}
+
+    def notes(self) -> list[str]:
+        return ["tokens are estimated from the text's length; pass --tokenizer for an exact count"]
+
+    def about(self) -> dict[str, Any]:
+        return {"tokens_estimated": True}
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return self.apply(table).schema
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        table = rows.reject_without_text(table, self.text_column)
+        text = table[self.text_column].fill_null("")
+        size, characters = (np.asarray(measure(text), np.int64) for measure in (pc.binary_length, pc.utf8_length))
+        # A quarter of a token for an ASCII character, and two thirds for a Chinese one, which has two more bytes.
+        return rows.with_column(table, rows.TOKENS, pa.array((6 * characters + 5 * (size - characters) + 23) // 24))

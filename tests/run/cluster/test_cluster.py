@@ -1,0 +1,81 @@
+import pandas as pd
+import pytest
+
+import etl
+from etl.run.cluster.connect import cluster
+from etl.run.cluster.machine import size_cluster
+from etl.run.graph.plan import numbered
+from etl.run.schedule.execute import Lanes, Unit
+from tests.support import documents, write_jsonl
+
+GIB = 2**30
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory", "environment", "workers"),
+    [
+        (8, 32, {}, 8),
+        (16, 8, {}, 7),
+        (4, 1, {}, 1),
+        (128, 512, {"SLURM_CPUS_PER_TASK": "4"}, 4),
+        (128, 512, {"SLURM_CPUS_ON_NODE": "16", "SLURM_MEM_PER_NODE": "4096"}, 3),
+        (128, 512, {"SLURM_CPUS_PER_TASK": "8", "SLURM_MEM_PER_CPU": "512"}, 3),
+    ],
+)
+def test_the_local_cluster_fits_the_machine_and_the_allocation(cores, memory, environment, workers):
+    count, limit = size_cluster(cores, memory * GIB, environment)
+    assert count == workers and count * limit < memory * GIB
+
+
+def test_a_worker_stays_in_its_lane_and_then_helps_the_longest():
+    lanes = Lanes(Unit(f"{lane}{n}", None, lane=lane) for lane, count in (("a", 2), ("b", 4)) for n in range(count))
+    taken = [lanes.take(lane).name for lane in (None, None, "a", "a", "b", None)]
+    assert (taken, bool(lanes)) == (["a0", "b0", "a1", "b1", "b2", "b3"], False)
+
+
+def test_names_that_would_no_longer_sort_are_refused():
+    assert numbered("part-", 99_999, 5) == "part-99999"
+    with pytest.raises(etl.OutputError, match="--digits 6"):
+        numbered("part-", 100_000, 5)
+
+
+def test_a_run_that_holds_more_than_its_memory_spills_and_completes(tmp_path, small):
+    tokens = etl.tokenize(
+        etl.read(write_jsonl(tmp_path / "a.jsonl", documents(16_000, words=(1, 3))), split_size="2MB"),
+        small,
+        max_length=8192,
+    )
+    with cluster(workers=1, memory_limit="800MB", spill_dir=tmp_path / "spill") as client:
+        before = list(client.nthreads())
+        held = tokens.persist()
+        held.map_partitions(len).compute()
+        assert sum(path.stat().st_size for path in (tmp_path / "spill").glob("**/storage/*")) > 100_000_000
+        assert etl.write_parquet(held, tmp_path / "out").rows.kept == 16_000
+        assert list(client.nthreads()) == before
+
+
+def test_a_worker_with_another_version_is_refused_before_work(tmp_path, client):
+    def pretend(version):
+        import etl
+
+        etl.__version__ = version
+
+    client.run(pretend, "0.0.1")
+    try:
+        with pytest.raises(etl.EtlError, match=r"has pretrain-etl 0.0.1, not "):
+            etl.write_parquet(etl.read(write_jsonl(tmp_path / "a.jsonl", ["a"])), tmp_path / "out")
+    finally:
+        client.run(pretend, etl.__version__)
+    assert not list((tmp_path / "out").glob("part-*"))
+
+
+@pytest.mark.parametrize("hidden", ["input", "output"])
+def test_a_worker_that_cannot_see_the_files_is_refused_before_work(tmp_path, client, hidden):
+    # Only this process sees fsspec's memory, as only the login node sees its own /tmp.
+    source = write_jsonl(tmp_path / "a.jsonl", ["a"])
+    if hidden == "input":
+        source = f"memory://{tmp_path.name}/a.jsonl"
+        pd.DataFrame({"text": ["a"]}).to_json(source, orient="records", lines=True)
+    out = f"memory://{tmp_path.name}/out" if hidden == "output" else tmp_path / "out"
+    with pytest.raises(etl.EtlError, match=r"does not see what this machine sees: memory://"):
+        etl.write_parquet(etl.read(source), out)
