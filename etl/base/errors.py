@@ -26,11 +26,11 @@ class OutputError(EtlError):
 
 
 class StorageError(EtlError):
-    """Storage refused a request, or did not answer it after every retry."""
+    """Storage refused a request, or did not answer it after every retry. `may_pass` if waiting could cure it."""
 
-    def __init__(self, message: str, writing: bool = False, source: str | None = None) -> None:
+    def __init__(self, message: str, writing: bool = False, source: str | None = None, may_pass: bool = False) -> None:
         super().__init__(message)
-        self.writing, self.source = writing, source
+        self.writing, self.source, self.may_pass = writing, source, may_pass
 
 
 class IncompleteError(EtlError):

@@ -98,7 +98,9 @@ def explained(doing: str, options: Mapping[str, Any] | None = None, source: str 
         cause = " ".join((getattr(error, "strerror", None) or str(error) or type(error).__name__).split())
         message = redact(f"Cannot {doing}: {cause.rstrip('.')}. {advice}", options)
         try:
-            raise StorageError(message, writing=doing.startswith("write"), source=source) from None
+            raise StorageError(
+                message, writing=doing.startswith("write"), source=source, may_pass=_may_pass(error)
+            ) from None
         except StorageError as clean:
             # Dask pickles an error with its context, which may hold a secret or not pickle at all.
             clean.__context__ = None
