@@ -2,6 +2,7 @@
 type: slurm
 # How many batch jobs to keep. A range such as [2, 20] grows with the work and shrinks when there is none.
 jobs: 8
+# resources: {GPU: 1} # what each worker has, for steps that ask; see docs/clusters.md
 
 # Every other key goes to dask_jobqueue.SLURMCluster unchanged.
 cores: 16            # for each job; it starts one worker for each core

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, Status
+from distributed import Adaptive, Client, Status
 
 from etl.base.errors import EtlError, UsageError
 from etl.base.secrets import redact
@@ -30,13 +30,15 @@ from etl.run.cluster.connect import Cluster
 from etl.run.cluster.worker import Settings
 
 # Each prints a line for every job of this user that is queued or running, starting with its number.
-_LISTINGS = {"slurm": "squeue -h -o '%i %r' -u", "pbs": "qstat -u", "lsf": "bjobs -w -u", "sge": "qstat -u"}
+_LISTINGS = {"slurm": "squeue --all -h -o '%i %r' -u", "pbs": "qstat -u", "lsf": "bjobs -w -u", "sge": "qstat -u"}
 _FORWARDED = re.compile(r"(?i)(https?|all|no)_proxy|AWS_\w+|FSSPEC_\w+|HF_(TOKEN|ENDPOINT|HUB_\w+_TIMEOUT)")
 _NODE_SCRATCH = '"${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"'
-_LOOK_EVERY, _LONGEST_PAUSE = 1.0, 30.0
+_POLL_INTERVAL, _MAX_QUEUE_INTERVAL = 1.0, 30.0
 # A job whose workers have been gone this long is replaced, even if the scheduler still lists it.
 _GRACE = 60.0
-_FALSE_STARTS = 3
+_MAX_FAILED_STARTS = 3
+# A job is given up after Dask has found it spare this many times in a row, once a second.
+_IDLE_CHECKS = 60
 
 log = logging.getLogger("etl")
 
@@ -71,7 +73,17 @@ def arguments_for(file: ClusterFile, private: Path, spill_dir: str | None) -> di
     scheduler = {"dashboard_address": "127.0.0.1:8787", **(configured("scheduler_options") or {})}
     spill = {"local_directory": shlex.quote(spill_dir)} if spill_dir else {}
     security = arguments.get("security", True) or None
-    return {**chosen, **arguments, "scheduler_options": scheduler, "security": security, **spill}
+    merged = {**chosen, **arguments, "scheduler_options": scheduler, "security": security, **spill}
+    if "name" in merged:
+        merged["name"] = str(merged["name"]).replace("-", "_")  # `_job_of` takes names apart at hyphens
+    if file.resources:
+        amounts = ",".join(f"{name}={amount}" for name, amount in file.resources.items())
+        merged["worker_extra_args"] = [*merged["worker_extra_args"], "--resources", amounts]
+    directives = configured("job_extra_directives") or []
+    if file.type == "sge" and not any(line.startswith("-S") for line in directives):
+        # SGE ignores the script's first line and runs the queue's shell, which is often csh.
+        merged["job_extra_directives"] = ["-S /bin/bash", *directives]
+    return merged
 
 
 def forwarded(environment: Mapping[str, str], encrypted: bool) -> dict[str, str]:
@@ -82,12 +94,12 @@ def forwarded(environment: Mapping[str, str], encrypted: bool) -> dict[str, str]
 
 class BatchCluster(Cluster):
     def __init__(self, file: ClusterFile, client: Client, refusals: list[str], logs: Path) -> None:
-        super().__init__(client)
+        super().__init__(client, file.resources)
         self._file, self._jobs, self._refusals, self._logs = file, client.cluster, refusals, logs
-        self.wanted_threads = file.most_jobs * self._jobs._dummy_job.worker_cores
+        self.wanted_threads = file.max_jobs * self._jobs._dummy_job.worker_cores
         self._last_seen: dict[str, float] = {}
         self._queue: dict[str, str] = {}
-        self._false_starts, self._pause = 0, _LOOK_EVERY
+        self._failed_starts, self._interval = 0, _POLL_INTERVAL
         self._failure: Exception | None = None
         self.closing = threading.Event()
 
@@ -101,48 +113,59 @@ class BatchCluster(Cluster):
         why = f" ({', '.join(reasons)})" if reasons else ""
         return f"waiting for {plural(len(self._jobs.worker_spec), 'job')} in the {self._file.type} queue{why}"
 
-    def keep(self) -> None:
+    def replace_ended_jobs(self) -> None:
         """Replace jobs as they end, until the cluster closes. dask-jobqueue does not."""
         asked = 0.0
         try:
-            while not self.closing.wait(_LOOK_EVERY):
-                present = {str(worker.name) for worker in list(self._jobs.scheduler.workers.values())}
+            while not self.closing.wait(_POLL_INTERVAL):
+                present = {_job_of(worker) for worker in list(self._jobs.scheduler.workers.values())}
                 absent = {}
                 for name, job in list(self._jobs.workers.items()):
-                    if any(worker == name or worker.rpartition("-")[0] == name for worker in present):
-                        self._last_seen[job.job_id], self._false_starts = time.monotonic(), 0
+                    if name in present:
+                        self._last_seen[job.job_id], self._failed_starts = time.monotonic(), 0
                     else:
                         absent[name] = job.job_id
                 if not absent:
-                    self._pause = _LOOK_EVERY
-                elif time.monotonic() - asked > self._pause:
+                    self._interval = _POLL_INTERVAL
+                elif time.monotonic() - asked > self._interval:
                     # The scheduler is shared, so ask it less often the longer a wait lasts.
-                    asked, self._pause = time.monotonic(), min(_LONGEST_PAUSE, self._pause * 1.2)
+                    asked = time.monotonic()
+                    self._interval = min(_MAX_QUEUE_INTERVAL, self._interval * 1.2)
                     self._replace(absent)
-                self._jobs.scale(jobs=max(self._file.least_jobs, len(self._jobs.worker_spec)))
+                self._jobs.loop.add_callback(self._top_up)
         except Exception as error:  # noqa: BLE001 - the job's own thread raises it, in `tend`
             self._failure = error
 
+    def _top_up(self) -> None:
+        """Runs on Dask's event loop. From another thread, a stale count could undo a scale-up and cancel any job."""
+        self._jobs.scale(jobs=max(self._file.min_jobs, len(self._jobs.worker_spec)))
+
     def _replace(self, absent: Mapping[str, str | None]) -> None:
-        listed, ended = self._listed(), []
+        listed, ended = self._list_queue(), []
         self._queue = {id: listed[id] for id in absent.values() if listed and id in listed}
         for name, id in absent.items():
             silent = time.monotonic() - self._last_seen.get(id or "", time.monotonic())
             if id is None or (listed is not None and id not in listed) or silent > _GRACE:
                 ended.append(name)
-                self._false_starts += id is not None and id not in self._last_seen
+                self._failed_starts += id is not None and id not in self._last_seen
                 log.info("Replacing job %s: %s", id or name, "it ended" if id else self._refusals[-1])
         if self._refusals and not self._last_seen and all(job.job_id is None for job in self._jobs.workers.values()):
             raise EtlError(f"{self._file.type} refused the job: {self._refusals[-1]}\nCheck {self._file.name}.")
-        if self._false_starts >= _FALSE_STARTS * max(1, self._file.least_jobs):
-            raise EtlError(f"{plural(self._false_starts, 'job')} ended before any worker connected. {self._last_log()}")
+        if self._failed_starts >= _MAX_FAILED_STARTS * max(1, self._file.min_jobs):
+            raise EtlError(
+                f"{plural(self._failed_starts, 'job')} ended before any worker connected. {self._last_log()}"
+            )
         if ended:
             self._jobs.sync(self._jobs.scale_down, ended)
 
-    def _listed(self) -> dict[str, str] | None:
+    def _list_queue(self) -> dict[str, str] | None:
         command = [*shlex.split(_LISTINGS[self._file.type]), getpass.getuser()]
+        if clusters := {job.slurm_cluster for job in list(self._jobs.workers.values())} - {""}:
+            command.append(f"--clusters={','.join(sorted(clusters))}")
+        # Variables such as SQUEUE_STATES and SQUEUE_PARTITION would hide jobs.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
         try:
-            lines = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+            lines = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, check=True).stdout
         except (OSError, subprocess.SubprocessError) as error:
             log.info("Cannot list the queue: %s", error)
             return None
@@ -157,12 +180,25 @@ class BatchCluster(Cluster):
         return f"{logs[-1]} ends:\n" + "\n".join(logs[-1].read_text(errors="replace").splitlines()[-8:])
 
 
-@contextmanager
-def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[BatchCluster]:
-    """Submit the file's jobs, and cancel them however the block ends."""
-    kind, refusals = cluster_class(file), list[str]()
+def _job_of(worker: Any) -> str:
+    """The job of a worker, or of a worker's name. Job `etl-3` has the worker `etl-3`, or `etl-3-0`, `etl-3-1`..."""
+    return "-".join(str(getattr(worker, "name", worker)).split("-")[:2])
 
-    class Job(kind.job_cls):  # type: ignore[misc,name-defined]
+
+class _SparingBusyJobs(Adaptive):  # type: ignore[misc]
+    """Retiring one worker cancels its whole job, and even with a `worker_key` Dask may pick a job that is busy."""
+
+    async def scale_down(self, workers: list[str]) -> None:
+        busy = {_job_of(worker) for worker in self.cluster.scheduler.workers.values() if worker.processing}
+        await super().scale_down([name for name in workers if _job_of(name) not in busy])
+
+
+def _job_class(base: Any, refusals: list[str]) -> Any:
+    """dask-jobqueue's class for one job, changed to add each refused submission's message to `refusals`."""
+
+    class Job(base):  # type: ignore[misc]
+        slurm_cluster = ""
+
         async def start(self) -> None:
             # dask-jobqueue would only log this, and the job would wait for ever.
             try:
@@ -170,10 +206,26 @@ def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[B
             except (RuntimeError, OSError, ValueError) as error:
                 refusals.append(str(error).rpartition("stderr:\n")[2].strip() or " ".join(str(error).split()))
 
+        async def _submit_job(self, script: str) -> Any:
+            if getattr(self, "use_stdin", False):  # for LSF, dask-jobqueue would send the reason to /dev/null
+                return await self._call([f"{self.submit_command} < {shlex.quote(script)}"], shell=True)
+            answer = await super()._submit_job(script)
+            if elsewhere := re.search(r"Submitted batch job \d+ on cluster (\S+)", answer):
+                self.slurm_cluster = elsewhere[1]
+                self.cancel_command = f"{self.cancel_command} --clusters={elsewhere[1]}"
+            return answer
+
         async def close(self) -> None:
             await super().close()
             self.status = Status.closed  # Dask asserts this of every job that is still referred to when it closes
 
+    return Job
+
+
+@contextmanager
+def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[BatchCluster]:
+    """Submit the file's jobs, and cancel them however the block ends."""
+    kind, refusals = cluster_class(file), list[str]()
     # The home folder is on every node, and this one is private, which the temporary TLS key needs.
     home = Path.home() / ".cache" / "pretrain-etl"
     home.mkdir(parents=True, exist_ok=True)
@@ -184,7 +236,8 @@ def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[B
         stack.enter_context(_terminating_cleanly())
         try:
             with machine.any_dashboard_port():
-                jobs = stack.enter_context(kind(**{"job_cls": Job, "silence_logs": logging.CRITICAL, **arguments}))
+                ours = {"job_cls": _job_class(kind.job_cls, refusals), "silence_logs": logging.CRITICAL}
+                jobs = stack.enter_context(kind(**{**ours, **arguments}))
         except (ValueError, TypeError, RuntimeError) as error:
             raise UsageError(f"{file.name}: {str(error).partition('. Very likely')[0]}") from None
         stack.callback(_remove_keys, jobs)
@@ -193,11 +246,18 @@ def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[B
             Settings({**forwarded(os.environ, bool(arguments["security"])), **machine.WORKER_ENVIRONMENT})
         )
         cluster = BatchCluster(file, client, refusals, Path(arguments["log_directory"]))
-        jobs.scale(jobs=file.least_jobs)
-        if file.least_jobs < file.most_jobs:
-            # A job keeps only a small window of tasks in flight, so any backlog at all has to count as demand.
-            jobs.adapt(minimum_jobs=file.least_jobs, maximum_jobs=file.most_jobs, target_duration="50ms", wait_count=60)
-        keeper = threading.Thread(target=cluster.keep, name="etl-batch-jobs", daemon=True)
+        jobs.scale(jobs=file.min_jobs)
+        if file.min_jobs < file.max_jobs:
+            jobs.adapt(
+                _SparingBusyJobs,
+                minimum_jobs=file.min_jobs,
+                maximum_jobs=file.max_jobs,
+                # The driver keeps only a small window of tasks in flight, so any backlog has to count as demand.
+                target_duration="50ms",
+                wait_count=_IDLE_CHECKS,
+                worker_key=_job_of,
+            )
+        keeper = threading.Thread(target=cluster.replace_ended_jobs, name="etl-batch-jobs", daemon=True)
         keeper.start()
         stack.callback(keeper.join)
         stack.callback(cluster.closing.set)

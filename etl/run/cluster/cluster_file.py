@@ -1,4 +1,4 @@
-"""Reading a cluster file: `type` and `jobs` are ours, and every other key is dask-jobqueue's."""
+"""Reading a cluster file: `type`, `jobs` and `resources` are ours, and every other key is dask-jobqueue's."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ CLASSES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "lsf": "LSFCluster", "s
 class ClusterFile:
     name: str
     type: str
-    least_jobs: int
-    most_jobs: int
+    min_jobs: int
+    max_jobs: int
+    resources: dict[str, float]
     arguments: dict[str, Any]
 
     @classmethod
@@ -41,7 +42,17 @@ class ClusterFile:
         counts = re.fullmatch(r"(\d+)(?: *(?:-|:|\.\.) *(\d+))?", text)
         if not counts or not int(counts[1]) <= int(counts[2] or counts[1]) > 0:
             raise UsageError(f"{name} has `jobs: {jobs}`. Give a number such as 8, or a range such as [2, 20].")
-        return cls(name, kind, int(counts[1]), int(counts[2] or counts[1]), arguments)
+        resources = checked_resources(arguments.pop("resources", None))
+        return cls(name, kind, int(counts[1]), int(counts[2] or counts[1]), resources, arguments)
+
+
+def checked_resources(given: Any) -> dict[str, float]:
+    def is_valid(name: Any, amount: Any) -> bool:
+        return bool(re.fullmatch(r"[\w.-]+", str(name))) and isinstance(amount, int | float) and amount > 0
+
+    if given and not (isinstance(given, Mapping) and all(is_valid(*item) for item in given.items())):
+        raise UsageError(f'`resources` must map names to what each worker has, as in {{"GPU": 1}}. It is {given!r}.')
+    return {str(name): float(amount) for name, amount in (given or {}).items()}
 
 
 class _Loader(yaml.SafeLoader):  # type: ignore[misc]

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, default_client, performance_report
+from distributed import Client, LocalCluster, Status, default_client, performance_report
 
 from etl.base.errors import EtlError, UsageError
 from etl.base.sizes import format_size, parse_size, plural
 from etl.base.storage import Location
 from etl.run.cluster import machine
-from etl.run.cluster.cluster_file import ClusterFile
-from etl.run.cluster.request import ClusterOptions, requested, use_cluster
+from etl.run.cluster.cluster_file import checked_resources
+from etl.run.cluster.options import ClusterOptions, requested, use_cluster
 from etl.run.cluster.worker import inspector
 
 log = logging.getLogger("etl")
@@ -29,39 +30,101 @@ class Cluster:
     wanted_threads = 0
     """How many threads it can grow to, where that is more than it has."""
 
-    def __init__(self, client: Client, is_this_machine: bool = False) -> None:
-        self.client, self._is_this_machine = client, is_this_machine
+    def __init__(self, client: Client, resources: Iterable[str] = ()) -> None:
+        self.client, self._declared = client, set(resources)
+        self._stalled_since: dict[str, float] = {}
+        self._dropped: set[str] = set()
+        self._unchecked: set[str] = set()
 
     def tend(self) -> dict[str, int]:
-        """The threads of each worker that is there now."""
-        try:
+        """Replace lost workers where that is our task, and give the threads of each worker that is there now."""
+        with _reaching_scheduler():
             return dict(self.client.nthreads())
-        except (OSError, RuntimeError) as error:
-            raise EtlError(f"Lost the Dask scheduler: {error}. Run the same command again to resume.") from None
 
     def waiting_for(self) -> str:
         return "waiting for workers"
 
+    def resources(self) -> set[str]:
+        """The Dask resources that some present or coming worker has."""
+        present = self._ask(lambda dask_scheduler: [name for name, held in dask_scheduler.resources.items() if held])
+        return self._declared | set(present)
+
+    def silent(self) -> dict[str, float]:
+        """The seconds for which each overdue worker has sent no heartbeat, or has been paused by Dask.
+
+        A worker is listed from the second call that finds it so: just after the driver was suspended, all look overdue.
+        """
+
+        def stalled(dask_scheduler: Any) -> dict[str, float]:
+            workers = dask_scheduler.workers.values()
+            # Heartbeats come every 0.5 s in a small cluster, and every 6 s among 1,000 workers.
+            now, overdue = time.time(), 5 + len(workers) / 50
+            late = (w for w in workers if now - w.last_seen > overdue or w.status.name == "paused")
+            return {worker.address: now - worker.last_seen for worker in late}
+
+        found, before, now = self._ask(stalled), self._stalled_since, time.monotonic()
+        self._stalled_since = {address: before.get(address, now - seconds) for address, seconds in found.items()}
+        return {address: now - before[address] for address in found.keys() & before.keys() - self._dropped}
+
+    def drop(self, address: str) -> None:
+        """Have a worker killed and started again, without waiting. Its tasks go to others within five seconds."""
+        self._dropped.add(address)
+        restart = {"timeout": 5, "wait_for_workers": False, "on_error": "return", "stimulus_id": f"drop-{address}"}
+        self.client.loop.add_callback(self.client.scheduler.restart_workers, workers=[address], **restart)
+
     def check(self, workers: Sequence[str], files: Sequence[Location]) -> None:
         """Refuse `workers` that run other versions than this process, or that cannot see these `files`."""
-        if self._is_this_machine or not workers:
+        self._unchecked.update(workers)
+        if not (asked := list(self._unchecked - self._stalled_since.keys())):
             return
         inspect = inspector()
         ours = inspect([])[0]
         # Versions come first, because another version of etl may have no way to look for files.
-        for asked in ([], [(file.url, dict(file.options)) for file in files]):
-            # A worker that leaves just now gives no answer, and will get no work either.
-            answers = self.client.run(inspect, asked, workers=list(workers), on_error="ignore")
+        for places in ([], [(file.url, dict(file.options)) for file in files]):
+            try:
+                # A worker that leaves just now gives no answer, and will get no work either.
+                answers = self.client.run(inspect, places, workers=asked, on_error="ignore", callback_timeout=30)
+            except TimeoutError:
+                log.info("A new worker did not answer its check, and will be asked again.")
+                return
             for address, (versions, problems) in answers.items():
-                if other := [
-                    f"{name} {versions[name]}, not {ours[name]}" for name in ours if versions[name] != ours[name]
-                ]:
+                other = [f"{name} {versions[name]}, not {ours[name]}" for name in ours if versions[name] != ours[name]]
+                if other:
                     raise EtlError(f"The worker {address} has {'; '.join(other)}. Give it this Python environment.")
                 if problems:
                     raise EtlError(
                         f"The worker {address} does not see what this machine sees: {problems[0].rstrip('.')}. "
                         "Keep inputs and output on storage that every node shares."
                     )
+        self._unchecked.difference_update(asked)
+
+    def _ask(self, function: Callable[..., Any]) -> Any:
+        """Run `function` on the scheduler. A nested one is pickled by value, so the scheduler needs no etl."""
+        with _reaching_scheduler():
+            return self.client.run_on_scheduler(function)
+
+
+class _Local(Cluster):
+    def tend(self) -> dict[str, int]:
+        # A nanny restarts its worker, but gives up for good if that dies while it starts, or leaves by itself.
+        local = self.client.cluster
+        for name, nanny in list(local.workers.items()):
+            if nanny.status in (Status.closed, Status.failed):
+                local.workers.pop(name, None)
+        if len(local.workers) < len(local.worker_spec):
+            local.scale(len(local.worker_spec))
+        return super().tend()
+
+    def check(self, workers: Sequence[str], files: Sequence[Location]) -> None:
+        """These workers have this process's packages and disks."""
+
+
+@contextmanager
+def _reaching_scheduler() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise EtlError(f"Lost the Dask scheduler: {error}. Run the same command again to resume.") from None
 
 
 @contextmanager
@@ -71,17 +134,20 @@ def cluster(
     workers: int | None = None,
     memory_limit: int | str | None = None,
     spill_dir: str | os.PathLike[str] | None = None,
+    resources: Mapping[str, float] | None = None,
 ) -> Iterator[Client]:
     """Start a cluster for the jobs in this block, and give its Dask client. Its batch jobs end with the block.
 
-    `file` is a cluster file, or its keys as a mapping. Without one the cluster is on this machine.
-
-    >>> with etl.cluster("cluster/slurm.yaml") as client:
-    ...     etl.write_parquet(tokens, "/scratch/tokens")
+    `file` is a cluster file, such as "cluster/slurm.yaml", or its keys as a mapping. Without one the cluster is on
+    this machine, and each worker has the Dask `resources`, such as `{"GPU": 1}`.
     """
-    limit = None if memory_limit is None else parse_size(memory_limit)
-    batch = None if file is None else ClusterFile.load(file)
-    options = ClusterOptions(workers, limit, spill_dir=os.fspath(spill_dir) if spill_dir else None, batch=batch)
+    options = ClusterOptions(
+        cluster=os.fspath(file) if isinstance(file, os.PathLike) else file,
+        workers=workers,
+        memory_limit=None if memory_limit is None else parse_size(memory_limit),
+        spill_dir=os.fspath(spill_dir) if spill_dir else None,
+        resources=checked_resources(resources),
+    )
     with use_cluster(options), active_cluster() as started:
         yield started.client
 
@@ -99,26 +165,25 @@ def one_cluster() -> Iterator[None]:
 def active_cluster() -> Iterator[Cluster]:
     """The requested cluster, or else Dask's active client, or else a local cluster for this block."""
     with one_cluster():
-        request = requested()
-        if request and request.cluster is None:
-            request.cluster = request.stack.enter_context(_connect(request.options))
+        lazy = requested()
+        if lazy and lazy.started is None:
+            lazy.started = lazy.stack.enter_context(_connect(lazy.options))
         # A notebook's cells do not share a context, so the client also remembers what it belongs to.
-        client = request.cluster.client if request else _default_client()
+        client = lazy.started.client if lazy else _default_client()
         yield getattr(client, "_etl_cluster", None) or Cluster(client)
 
 
 @contextmanager
-def local_client(workers: int, limit: int, spill_dir: str | None = None, profile: bool = False) -> Iterator[Client]:
-    if spill_dir:
+def local_client(workers: int, limit: int, options: ClusterOptions | None = None) -> Iterator[Client]:
+    options = options or ClusterOptions()
+    if spill_dir := options.spill_dir:
         try:
             Path(spill_dir).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"Cannot use {spill_dir} as --spill-dir: {error.strerror}.") from None
     settings = {
         "distributed.worker.multiprocessing-method": machine.START_METHOD,
-        # Memory that a library keeps for reuse is not a reason to stop: a paused worker would wait for ever.
-        "distributed.worker.memory.pause": False,
-        "distributed.worker.profile.enabled": profile,
+        "distributed.worker.profile.enabled": bool(options.performance_report),
     }
     machine.warm_up()
     with dask.config.set(settings), machine.without_main_module():
@@ -131,6 +196,7 @@ def local_client(workers: int, limit: int, spill_dir: str | None = None, profile
                 dashboard_address="127.0.0.1:8787",
                 worker_dashboard_address=None,
                 local_directory=spill_dir,
+                resources=options.resources or None,
                 # A worker is forked from a server that started earlier, perhaps with another environment.
                 env={**os.environ, **machine.WORKER_ENVIRONMENT},
                 silence_logs=logging.CRITICAL,
@@ -166,12 +232,10 @@ def _connect(options: ClusterOptions) -> Iterator[Cluster]:
             where = f"Scheduler {options.scheduler}. Dashboard: {started.client.dashboard_link}"
         else:
             workers, limit = machine.size_cluster(
-                *machine.resources(), os.environ, options.workers, options.memory_limit
+                *machine.capacity(), os.environ, options.workers, options.memory_limit
             )
-            client = stack.enter_context(
-                local_client(workers, limit, options.spill_dir, bool(options.performance_report))
-            )
-            started = Cluster(client, is_this_machine=True)
+            client = stack.enter_context(local_client(workers, limit, options))
+            started = _Local(client, options.resources or ())
             where = f"{plural(workers, 'worker')} with {format_size(limit)} each. Dashboard: {client.dashboard_link}"
         started.client._etl_cluster = started
         log.info("%s", where, extra={"announce": True})

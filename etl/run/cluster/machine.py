@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import multiprocessing
 import multiprocessing.spawn
+import multiprocessing.util
 import os
 import sys
 import warnings
@@ -43,7 +44,7 @@ def size_cluster(
     return workers, limit or memory // workers
 
 
-def resources() -> tuple[int, int]:
+def capacity() -> tuple[int, int]:
     """Physical cores and bytes of memory. Dask's figures honour cgroups and CPU affinity."""
     import psutil
     from dask.system import CPU_COUNT
@@ -55,6 +56,11 @@ def resources() -> tuple[int, int]:
 def collect_garbage_less() -> None:
     """For processes of our own. At Python's usual pace, collections are a quarter of the time that imports take."""
     gc.set_threshold(100_000)
+
+
+def remove_temporary_files() -> None:
+    """Remove the `pymp-*` folder and the semaphores of multiprocessing, which `os._exit` would leave."""
+    multiprocessing.util._run_finalizers()  # type: ignore[attr-defined]
 
 
 def warm_up(modules: Sequence[str] = ()) -> None:
@@ -86,14 +92,15 @@ def any_dashboard_port() -> Iterator[None]:
 
 @contextmanager
 def without_main_module() -> Iterator[None]:
-    """Keep new processes from running the user's script again, so that it needs no `__main__` guard.
+    """Keep Dask's workers from running the user's script again, so that it needs no `__main__` guard.
 
-    Workers do not need the script: Dask sends them its functions by value.
+    Dask sends them the script's functions by value. The user's own process pools do need the script.
     """
     original = multiprocessing.spawn.get_preparation_data
 
     def prepare(name: str) -> dict[str, Any]:
-        return {key: value for key, value in original(name).items() if not key.startswith("init_main")}
+        skipped = ("init_main_from_name", "init_main_from_path") if name.startswith("Dask Worker") else ()
+        return {key: value for key, value in original(name).items() if key not in skipped}
 
     multiprocessing.spawn.get_preparation_data = prepare
     try:

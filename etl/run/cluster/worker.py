@@ -26,7 +26,7 @@ def dask_setup(worker: Any) -> None:
     """Dask calls this in each local worker, which loads this module as a preload."""
     # Ctrl-C reaches the whole process group, and the driver alone decides what happens then.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _tune()
+    _tune(worker)
 
 
 class Settings(WorkerPlugin):  # type: ignore[misc]
@@ -39,13 +39,13 @@ class Settings(WorkerPlugin):  # type: ignore[misc]
 
     def setup(self, worker: Any) -> None:
         os.environ.update(self.environment)
-        _tune()
+        _tune(worker)
 
 
 def inspector() -> Callable[[Sequence[tuple[str, dict[str, Any]]]], tuple[dict[str, str], list[str]]]:
     """A function that gives a process's versions, and which of some files it cannot see.
 
-    It is local so that it travels by value, and so also runs where etl is missing or is another version.
+    It is nested so that it is pickled by value, and also runs where etl is missing or is another version.
     """
     compared = _COMPARED
 
@@ -72,9 +72,11 @@ def unseen(files: Sequence[tuple[str, dict[str, Any]]]) -> list[str]:
     return problems
 
 
-def _tune() -> None:
+def _tune(worker: Any) -> None:
     import pyarrow as pa
 
+    # Libraries keep freed memory for reuse, so a worker that paused until memory fell would wait for ever.
+    worker.memory_manager.memory_pause_fraction = False
     logging.getLogger("etl").setLevel(logging.INFO)
     pa.set_cpu_count(1)
     if platform.libc_ver()[0] == "glibc":

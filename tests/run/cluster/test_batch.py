@@ -7,15 +7,17 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 from distributed import Client
 
 import etl
+from etl.run.cluster import batch
 from etl.run.cluster.batch import arguments_for, cluster_class, forwarded
 from etl.run.cluster.cluster_file import ClusterFile
-from etl.run.cluster.connect import cluster
+from etl.run.cluster.connect import active_cluster, cluster
 from tests import commands
 from tests.support import ROOT, digests, free_port, manifest, needs, run_etl, start_etl, wait_until
 
@@ -29,7 +31,7 @@ def test_a_cluster_file_gives_jobs_and_leaves_other_keys_alone(tmp_path, text, j
         f"\ufefftype: Slurm\r\njobs: {text}\r\nwalltime: 12:00:00\r\ncores: 4\r\n".encode()
     )
     file = ClusterFile.load(tmp_path / "c.yaml")
-    assert (file.type, file.least_jobs, file.most_jobs) == ("slurm", *jobs)
+    assert (file.type, file.min_jobs, file.max_jobs) == ("slurm", *jobs)
     assert file.arguments == {"walltime": "12:00:00", "cores": 4}
 
 
@@ -41,6 +43,8 @@ def test_a_cluster_file_gives_jobs_and_leaves_other_keys_alone(tmp_path, text, j
         ({"jobs": 0}, "Give a number"),
         ({"partition": "x"}, "unexpected keyword argument 'partition'"),
         ({"cores": None}, "cores and memory"),
+        ({"resources": "GPU"}, "must map names"),
+        ({"resources": {"GPU; ls": 1}}, "must map names"),
     ],
 )
 def test_a_wrong_cluster_file_names_the_mistake(settings, message, tmp_path, monkeypatch):
@@ -74,6 +78,45 @@ def test_each_example_gives_a_job_script_with_tls_local_scratch_and_no_secret(tm
     ):
         assert part in script
     assert "made-up-secret" not in script and "PRIVATE KEY" not in script
+    assert ("#$ -S /bin/bash" in script) == (kind == "sge")
+
+
+def test_sge_keeps_a_shell_that_the_file_names(tmp_path):
+    file = ClusterFile.load({**SETTINGS, "type": "sge", "job_extra_directives": ["-S /opt/bash"]})
+    assert arguments_for(file, tmp_path, None)["job_extra_directives"] == ["-S /opt/bash"]
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """A function that puts a shell script on PATH in place of a batch scheduler's command."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    def install(name, script):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+
+    return install
+
+
+def test_a_refusal_by_lsf_shows_its_reason(stand_in):
+    stand_in("bsub", "grep -q BSUB && echo 'nowhere: No such queue. Job not submitted.' >&2; exit 255")
+    stand_in("bjobs", "")
+    settings = {**SETTINGS, "type": "lsf", "use_stdin": True, "lsf_units": "mb"}
+    with pytest.raises(etl.EtlError, match="No such queue"), cluster(settings), active_cluster() as started:
+        wait_until(started.tend, 30)
+
+
+def test_a_job_in_a_hidden_partition_of_another_cluster_is_waited_for(stand_in, tmp_path, monkeypatch):
+    monkeypatch.setenv("SQUEUE_STATES", "RUNNING")
+    stand_in("sbatch", "echo Submitted batch job 7 on cluster far")
+    stand_in("scancel", f'echo "$@" >> {tmp_path}/cancelled')
+    listing = 'case "$*:$SQUEUE_STATES" in *--all*--clusters=far:) echo CLUSTER: far; echo 7 Priority;; esac'
+    stand_in("squeue", listing)
+    with cluster({**SETTINGS, "jobs": 1}), active_cluster() as started:
+        wait_until(lambda: started.tend() or "(Priority)" in started.waiting_for(), 30)
+        assert not (tmp_path / "cancelled").exists()
+    assert set((tmp_path / "cancelled").read_text().splitlines()) == {"--clusters=far 7"}
 
 
 def test_secrets_are_forwarded_only_when_traffic_is_encrypted(monkeypatch):
@@ -195,3 +238,33 @@ def test_an_adaptive_cluster_gets_its_settings_and_admits_no_stranger(slurm, tmp
         with pytest.raises((OSError, TypeError, RuntimeError)):
             Client(client.scheduler.address.replace("tls://", "tcp://"), timeout=2, set_as_default=False)
     wait_until(lambda: not queue(slurm), 30)
+
+
+def test_scaling_down_spares_busy_jobs_whose_workers_have_resources_and_never_pause(slurm, tmp_path, monkeypatch):
+    for name, value in slurm.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(batch, "_IDLE_CHECKS", 2)
+
+    def hold(number):
+        (tmp_path / f"began-{number}-{os.getpid()}").touch()
+        while not (tmp_path / "enough").exists():
+            time.sleep(0.05)
+
+    # Dask would pause these workers as soon as they start.
+    prologue = ["export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=0.01"]
+    settings = {"jobs": [0, 2], "cores": 2, "resources": {"GPU": 1}, "job_script_prologue": prologue, "name": "a-b"}
+    with cluster({**SETTINGS, **settings}) as client, active_cluster() as started:
+        assert started.resources() == {"GPU"}
+        demand = client.map(str, range(8), resources={"absent": 1})
+        client.wait_for_workers(4, timeout=120)
+        jobs, workers = queue(slurm), client.scheduler_info(n_workers=-1)["workers"]
+        one_of_each_job = [address for address, worker in workers.items() if worker["name"].endswith("-0")]
+        held = [client.submit(hold, n, workers=[w], resources={"GPU": 1}) for n, w in enumerate(one_of_each_job)]
+        wait_until(lambda: len(list(tmp_path.glob("began-*"))) == 2, 30)
+        client.cancel(demand)
+        wait_until(lambda: any(step["status"] == "down" for _, step in client.cluster._adaptive.log), 30)
+        (tmp_path / "enough").touch()
+        assert client.gather(held) == [None, None]
+        assert (queue(slurm), len(list(tmp_path.glob("began-*")))) == (jobs, 2)
+        client.cancel(held)
+        wait_until(lambda: not queue(slurm), 60)

@@ -1,12 +1,17 @@
+import os
+import signal
+import subprocess
+import sys
+
 import pandas as pd
 import pytest
 
 import etl
-from etl.run.cluster.connect import cluster
+from etl.run.cluster.connect import active_cluster, cluster
 from etl.run.cluster.machine import size_cluster
 from etl.run.graph.plan import numbered
 from etl.run.schedule.execute import Lanes, Unit
-from tests.support import documents, write_jsonl
+from tests.support import documents, wait_until, write_jsonl
 
 GIB = 2**30
 
@@ -79,3 +84,55 @@ def test_a_worker_that_cannot_see_the_files_is_refused_before_work(tmp_path, cli
     out = f"memory://{tmp_path.name}/out" if hidden == "output" else tmp_path / "out"
     with pytest.raises(etl.EtlError, match=r"does not see what this machine sees: memory://"):
         etl.write_parquet(etl.read(source), out)
+
+
+def test_a_frozen_worker_is_named_and_replaced_and_so_is_one_that_leaves():
+    with cluster(workers=1, resources={"GPU": 1}) as client, active_cluster() as started:
+        assert (started.resources(), started.silent()) == ({"GPU"}, {})
+        ((address, frozen),) = client.run(os.getpid).items()
+        os.kill(frozen, signal.SIGSTOP)
+        task = client.submit(os.getpid, resources={"GPU": 1})
+        silent = wait_until(started.silent, 30)
+        assert list(silent) == [address] and silent[address] > 5
+        started.drop(address)
+        assert started.silent() == {}
+        assert task.result(timeout=60) != frozen
+
+        client.cancel(task)
+        (second,) = started.tend()
+        client.sync(client.scheduler.retire_workers, workers=[second], close_workers=True)
+        assert wait_until(lambda: started.tend().keys() - {second}, 60)
+
+
+def test_a_worker_that_dask_has_paused_counts_as_silent(client):
+    def set_status(name, dask_worker):
+        dask_worker.status = type(dask_worker.status)[name]
+
+    with active_cluster() as started:
+        address = min(started.tend())
+        assert started.resources() == set()
+        client.run(set_status, "paused", workers=[address])
+        try:
+            assert list(wait_until(started.silent, 30)) == [address]
+        finally:
+            client.run(set_status, "running", workers=[address])
+        wait_until(lambda: not started.silent(), 30)
+
+
+def test_a_script_can_use_a_spawn_pool_inside_a_cluster(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+import etl
+
+def double(number):
+    return 2 * number
+
+print("imported", flush=True)
+if __name__ == "__main__":
+    with etl.cluster(workers=1) as client, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        print(pool.submit(double, 2).result(), client.submit(double, 3).result())
+""")
+    shown = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True).stdout
+    # The pool's process imports the script, and Dask's worker does not.
+    assert shown.splitlines() == ["imported", "imported", "4 6"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from etl.base.errors import UsageError
+from etl.base.options import option
 from etl.base.sizes import MIB
 from etl.run.cluster import machine
 from etl.run.cluster.cluster_file import ClusterFile
@@ -17,21 +18,32 @@ from etl.run.cluster.cluster_file import ClusterFile
 _LEAST_MEMORY_LIMIT = 256 * MIB
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClusterOptions:
-    workers: int | None = None
-    memory_limit: int | None = None
-    scheduler: str | None = None
-    spill_dir: str | None = None
+    workers: int | None = option(None, "Worker processes.  [default: one for each core]", "positive")
+    memory_limit: int | None = option(None, "Memory for each worker, such as 2GB.", "size")
+    scheduler: str | None = option(None, "Use this running Dask scheduler.", metavar="ADDRESS")
+    cluster: str | Mapping[str, Any] | None = option(
+        None, "Run the workers as Slurm, PBS, LSF or SGE jobs.", metavar="FILE.yaml"
+    )
+    spill_dir: str | None = option(None, "A place for temporary files.", metavar="DIRECTORY")
+    performance_report: str | None = option(None, "Save Dask's performance report.", metavar="FILE.html")
+    resources: Mapping[str, float] | None = None
     batch: ClusterFile | None = None
-    performance_report: str | None = None
+    """The file that `cluster` names, once it is read."""
 
     def __post_init__(self) -> None:
+        if self.cluster is not None:
+            self.batch = ClusterFile.load(self.cluster)
         if self.scheduler and self.batch:
             raise UsageError("Give --scheduler or --cluster, not both.")
         if not self.is_local and (self.workers or self.memory_limit):
             other = "--scheduler" if self.scheduler else "--cluster"
             raise UsageError(f"--workers and --memory-limit size a local cluster, so they cannot go with {other}.")
+        if self.batch and self.resources:
+            raise UsageError("The workers of batch jobs get their `resources` from the cluster file. Put them there.")
+        if self.spill_dir and Path(self.spill_dir).is_file():
+            raise UsageError(f"Cannot use {self.spill_dir} as --spill-dir: it is a file.")
         if self.performance_report and not Path(self.performance_report).absolute().parent.is_dir():
             raise UsageError(f"The folder for {self.performance_report} does not exist.")
         if self.memory_limit and self.memory_limit < _LEAST_MEMORY_LIMIT:
@@ -43,33 +55,33 @@ class ClusterOptions:
 
 
 @dataclass
-class Request:
+class LazyCluster:
     options: ClusterOptions
     stack: ExitStack
     """Closes the cluster."""
-    cluster: Any = None
+    started: Any = None
 
 
-_request: ContextVar[Request | None] = ContextVar("etl_cluster", default=None)
-requested = _request.get
+_requested: ContextVar[LazyCluster | None] = ContextVar("etl_cluster", default=None)
+requested = _requested.get
 
 
 @contextmanager
 def use_cluster(options: ClusterOptions) -> Iterator[None]:
     """Run the jobs in this block on the cluster that `options` describe."""
     with ExitStack() as stack:
-        stack.callback(_request.reset, _request.set(Request(options, stack)))
+        stack.callback(_requested.reset, _requested.set(LazyCluster(options, stack)))
         yield
 
 
 def warm_up(modules: Sequence[str] = ()) -> None:
     """If the workers will be local, start importing `modules` for them. Call it before the driver's own imports."""
-    request = requested()
-    if request is None or request.options.is_local:
+    lazy = requested()
+    if lazy is None or lazy.options.is_local:
         machine.warm_up(modules)
 
 
 def spill_directory() -> str | None:
     """Where the user wants temporary files, or None for the system's place."""
-    request = requested()
-    return request.options.spill_dir if request else None
+    lazy = requested()
+    return lazy.options.spill_dir if lazy else None
