@@ -212,7 +212,7 @@ def _job_class(base: Any, refusals: list[str]) -> Any:
             answer = await super()._submit_job(script)
             if elsewhere := re.search(r"Submitted batch job \d+ on cluster (\S+)", answer):
                 self.slurm_cluster = elsewhere[1]
-                self.cancel_command = f"{self.cancel_command} --clusters={elsewhere[1]}"
+                self.cancel_command = f"{base.cancel_command} --clusters={elsewhere[1]}"
             return answer
 
         async def close(self) -> None:
