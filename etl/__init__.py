@@ -2,8 +2,9 @@
 
 Sources give Dask dataframes, stages are functions from dataframe to dataframe, and sinks run the work:
 
-    docs = etl.read("corpus/*.jsonl.zst").pipe(etl.filter_text, min_chars=200)
-    etl.write_parquet(docs.pipe(etl.tokenize, "openai-community/gpt2"), "tokens/")
+>>> docs = etl.read("corpus/*.jsonl.zst").pipe(etl.filter_text, min_chars=200)
+>>> etl.write_parquet(docs.pipe(etl.tokenize, "openai-community/gpt2"), "tokens/").complete
+True
 """
 
 from importlib import import_module
@@ -15,13 +16,15 @@ from etl.base.version import __version__
 if TYPE_CHECKING:
     from etl.images.stages import convert_images, fetch_images
     from etl.jobs.reshard import reshard
+    from etl.own.step import step
     from etl.report.page import write_report
     from etl.run.cluster.connect import cluster
+    from etl.run.graph.stage import kept
     from etl.run.output import Summary
     from etl.sinks.jsonl import write_jsonl
     from etl.sinks.megatron import write_megatron
     from etl.sinks.parquet import write_parquet
-    from etl.sinks.shards.sink import write_shards
+    from etl.sinks.webdataset import write_shards
     from etl.sources.read import read
     from etl.sources.shards import read_shards
     from etl.text.dedup.stage import deduplicate
@@ -42,18 +45,20 @@ _HOMES = {
     "filter_quality": "text.quality.stage",
     "fetch_images": "images.stages",
     "filter_text": "text.quality.filters",
+    "kept": "run.graph.stage",
     "pack": "text.tokens.pack",
     "read": "sources.read",
     "read_shards": "sources.shards",
     "reshard": "jobs.reshard",
     "shuffle": "text.shuffle",
     "split_validation": "text.validation",
+    "step": "own.step",
     "tokenize": "text.tokens.tokenize",
     "write_jsonl": "sinks.jsonl",
     "write_megatron": "sinks.megatron",
     "write_parquet": "sinks.parquet",
     "write_report": "report.page",
-    "write_shards": "sinks.shards.sink",
+    "write_shards": "sinks.webdataset",
 }
 
 __all__ = [
@@ -72,12 +77,14 @@ __all__ = [
     "fetch_images",
     "filter_quality",
     "filter_text",
+    "kept",
     "pack",
     "read",
     "read_shards",
     "reshard",
     "shuffle",
     "split_validation",
+    "step",
     "tokenize",
     "write_jsonl",
     "write_megatron",
@@ -90,7 +97,12 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'etl' has no attribute {name!r}")
-    return getattr(import_module(f"etl.{_HOMES[name]}"), name)
+    value = getattr(import_module(f"etl.{_HOMES[name]}"), name)
+    if not isinstance(value, type):
+        value = import_module("etl.cli.keywords").with_keywords(value)
+        value.__module__ = __name__  # where pickle finds it
+    globals()[name] = value
+    return value
 
 
 def __dir__() -> list[str]:

@@ -8,6 +8,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    ETL_OUTAGE_SECONDS="0",  # the tests of outages set their own
     HF_HUB_DISABLE_TELEMETRY="1",
     TRANSFORMERS_NO_ADVISORY_WARNINGS="1",
 )

@@ -21,8 +21,11 @@ KEYWORDS = {
     "fetch_images": {**NAMING, **vars(Fetching())},
     "convert_images": {**NAMING, **vars(Conversion())},
     "filter_quality": {rule.name: rule.default for rule in RULES},
-    **dict.fromkeys(("write_parquet", "write_jsonl"), vars(Controls()) | vars(Budget())),
-    **dict.fromkeys(("write_megatron", "write_shards", "reshard"), vars(Controls())),
+    **dict.fromkeys(
+        ("write_parquet", "write_jsonl", "write_megatron", "write_shards"), vars(Controls()) | vars(Budget())
+    ),
+    "reshard": vars(Controls()),
+    "step": {},
 }
 
 
@@ -63,7 +66,7 @@ def command_surface():
 
 
 def surface():
-    return [*python_surface(), *command_surface()]
+    return list(dict.fromkeys([*python_surface(), *command_surface()]))
 
 
 def test_all_that_was_promised_is_there_and_nothing_is_public_by_accident():

@@ -98,11 +98,16 @@ def reject(table: pa.Table, mask: Any, reason: Any, detail: Any = None) -> pa.Ta
     return table if detail is None else with_column(table, DETAIL, pc.if_else(new, detail, table[DETAIL]))
 
 
+def spread(values: pa.ChunkedArray, chosen: npt.NDArray[np.bool_]) -> pa.ChunkedArray:
+    """A column with `values` in the `chosen` rows, and nulls in the others."""
+    return values if chosen.all() else values.take(pa.array(np.cumsum(chosen) - 1, mask=~chosen))
+
+
 def reject_among_kept(table: pa.Table, reasons: Any, details: Any) -> pa.Table:
     """Mark rows by `reasons`, which has a value for each row that is alive: null for one that stays."""
     live = alive(table)
-    places = pa.array(np.cumsum(live) - 1, mask=~live)
-    return reject(table, reasons.take(places).is_valid(), reasons.take(places), details.take(places))
+    reasons = spread(reasons, live)
+    return reject(table, reasons.is_valid(), reasons, spread(details, live))
 
 
 def sides(table: pa.Table) -> list[tuple[str | None, pa.Table]]:
@@ -126,10 +131,15 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def token_counts(table: pa.Table) -> npt.NDArray[np.int64] | None:
-    """The real tokens in each row, read from the data where it holds tokens. None where nothing tells."""
+    """The tokens that a budget counts for each row: `_tokens`, or else its ids. None where nothing tells."""
+    return np.asarray(table[TOKENS].fill_null(0), np.int64) if TOKENS in table.column_names else id_counts(table)
+
+
+def id_counts(table: pa.Table) -> npt.NDArray[np.int64] | None:
+    """How many `input_ids` each row has, without padding. None where there are none."""
     names = [field.name for field in table.schema if pa.types.is_nested(field.type)]
     if "input_ids" not in names:
-        return np.asarray(table[TOKENS].fill_null(0), np.int64) if TOKENS in table.column_names else None
+        return None
     lengths = np.asarray(pc.list_value_length(table["input_ids"]).fill_null(0), np.int64)
     if "attention_mask" not in names or not lengths.any():
         return lengths
@@ -142,7 +152,7 @@ def token_counts(table: pa.Table) -> npt.NDArray[np.int64] | None:
 
 def real_tokens(table: pa.Table) -> tuple[npt.NDArray[Any], npt.NDArray[np.int64]]:
     """The `input_ids` of all rows end to end, without padding, and how many of them each row has."""
-    tokens, counts = np.asarray(pc.list_flatten(table["input_ids"])), token_counts(table)
+    tokens, counts = np.asarray(pc.list_flatten(table["input_ids"])), id_counts(table)
     assert counts is not None
     if len(tokens) > counts.sum():
         tokens = tokens[np.asarray(pc.list_flatten(table["attention_mask"]), bool)]

@@ -1,4 +1,4 @@
-"""Keeping credentials out of manifests, logs and errors."""
+"""Keeping credentials and terminal escape codes out of manifests, logs and errors."""
 
 from __future__ import annotations
 
@@ -15,6 +15,12 @@ _SECRET_NAME = re.compile(r"secret|token|password|key|credential", re.IGNORECASE
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
 # A shorter value would also match ordinary words in a message.
 _SHORTEST_SECRET = 8
+_CONTROL_CODE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` with its control codes spelled out, so that a name or a row cannot drive the terminal."""
+    return _CONTROL_CODE.sub(lambda code: f"\\x{ord(code[0]):02x}", text)
 
 
 def public_url(url: str) -> str:

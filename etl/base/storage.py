@@ -158,18 +158,19 @@ class Location:
 
         return self.request("list", match)
 
-    def read(self) -> bytes:
-        return self.request("read", lambda fs, path: bytes(fs.cat_file(path)))
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        return self.request("read", lambda fs, path: bytes(fs.cat_file(path, start=start, end=stop)))
 
     def open(self, size: int, version: str = "") -> BinaryIO:
         """An unbuffered, seekable reader of a file of `size` bytes. Each remote read is one retried request.
 
-        On S3 a read fails unless the object still has this `version`, or else the one that the first read met.
+        A local file must still have this `version`. So must an S3 object, or else the one that the first read met.
         """
         if not self.is_local:
             return cast(BinaryIO, _Ranges(self, size, version))
         file = retried(lambda: Path(self.url).open("rb", buffering=0), f"read {self}", source=str(self))  # noqa: SIM115
-        if os.fstat(file.fileno()).st_size != size:
+        status = os.fstat(file.fileno())
+        if status.st_size != size or version not in ("", str(status.st_mtime)):
             file.close()
             raise _changed(self)
         return file

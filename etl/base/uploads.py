@@ -7,17 +7,31 @@ import os
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from etl.base.errors import OutputError
 from etl.base.sizes import GIB, MIB
 
-if TYPE_CHECKING:
-    from etl.base.storage import Location
-
 UPLOAD_PART = 32 * MIB
 MAX_PARTS = 10_000
 """S3's limit, so one streamed object can reach 312 GiB."""
+
+
+class Place(Protocol):
+    """What an upload needs of a `Location`."""
+
+    @property
+    def url(self) -> str: ...
+    @property
+    def is_s3(self) -> bool: ...
+    @property
+    def parent(self) -> Place: ...
+    def __truediv__(self, name: str) -> Place: ...
+    def resolve(self) -> tuple[Any, str]: ...
+    def request(self, verb: str, action: Any) -> Any: ...
+    def stat(self) -> Any: ...
+    def write(self, data: memoryview) -> None: ...
+    def delete(self) -> None: ...
 
 
 def sync_folder(path: Path) -> None:
@@ -31,7 +45,7 @@ def sync_folder(path: Path) -> None:
 
 
 class LocalUpload:
-    def __init__(self, target: Location, scratch: Location) -> None:
+    def __init__(self, target: Place, scratch: Place) -> None:
         self.target = Path(target.url)
         self.temporary = Path(scratch.url, f".{uuid.uuid4().hex}.tmp")
         self.temporary.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +76,7 @@ class LocalUpload:
 class RemoteUpload:
     """One request for a small file. A large one goes to S3 in parts, and to other stores under a temporary name."""
 
-    def __init__(self, target: Location, scratch: Location) -> None:
+    def __init__(self, target: Place, scratch: Place) -> None:
         self.target, self.buffer = target, bytearray()
         self.temporary = scratch / f".{uuid.uuid4().hex}.tmp"
         self.parts: list[dict[str, Any]] = []

@@ -13,10 +13,10 @@ from typing import Any
 import click
 
 from etl.base.errors import EtlError, UsageError
-from etl.base.secrets import redact
+from etl.base.secrets import printable, redact
 from etl.base.version import __version__
 from etl.cli import commands
-from etl.run.cluster import collect_garbage_less
+from etl.run.cluster import collect_garbage_less, remove_temporary_files
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -37,7 +37,7 @@ class _Commands(click.Group):
         except EtlError as error:
             message, status = f"Error: {redact(str(error))}", WRONG_USAGE if isinstance(error, UsageError) else FAILED
         logging.getLogger("etl").info("%s", message)
-        click.echo(message, err=True)
+        click.echo(printable(message), err=True)
         raise SystemExit(status)
 
 
@@ -68,5 +68,6 @@ def main() -> None:
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
         if "distributed" in sys.modules:
+            remove_temporary_files()
             os._exit(done.code if isinstance(done.code, int) else FAILED)
         raise

@@ -51,6 +51,10 @@ def flags_of(kind: Any, **defaults: Any) -> Callable[[F], F]:
     )
 
 
+def names_of(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.metadata]
+
+
 def _flag(name: str, default: Any, kind: Any, **settings: Any) -> Callable[[Any], Any]:
     if isinstance(kind, tuple):
         kind = click.Choice(kind)
@@ -75,6 +79,7 @@ output = click.option("-o", "--output", "out", required=True, metavar="OUT", hel
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 endpoint = click.option("--endpoint-url", metavar="URL", help="The address of an S3-compatible store.")
 seed = click.option("--seed", default=0, show_default=True, help="Decides whatever is random.")
+part_size = click.option("--part-size", type=SIZE, help="About how large an output file is, such as 512MB.")
 keep = click.option("--keep", type=NAMES, default=(), metavar="COLUMN,...", help="Columns to pass through.")
 
 READING = ("text_column", "split_size", "split", "config", "revision")

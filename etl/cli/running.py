@@ -6,34 +6,27 @@ import functools
 import json
 import logging
 import multiprocessing
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from etl.base.errors import EtlError, IncompleteError, UsageError
+from etl.base.secrets import printable
 from etl.cli import options
-
-if TYPE_CHECKING:
-    from etl.run.output import Summary
+from etl.run.cluster import ClusterOptions, use_cluster, warm_up
+from etl.run.output import Controls, Summary
 
 _job_flags = options.together(
-    click.option("--workers", type=options.POSITIVE, help="Worker processes.  [default: one for each core]"),
-    click.option("--memory-limit", type=options.SIZE, help="Memory for each worker, such as 2GB."),
-    click.option("--scheduler", metavar="ADDRESS", help="Use this running Dask scheduler."),
-    click.option("--cluster", metavar="FILE.yaml", help="Run the workers as Slurm, PBS, LSF or SGE jobs."),
-    click.option("--spill-dir", type=click.Path(file_okay=False), help="A place for temporary files."),
+    options.flags_of(ClusterOptions),
     options.endpoint,
     click.option("--log-file", type=click.Path(dir_okay=False), help="Append progress, retries and the summary here."),
-    click.option("--performance-report", metavar="FILE.html", help="Save Dask's performance report."),
-    click.option("--digits", type=click.IntRange(1, 12), help="At least this many digits in file names."),
-    click.option("--skip", is_flag=True, help="Accept the loss of units that keep failing."),
-    click.option("--overwrite", is_flag=True, help="Delete what an earlier job wrote, and start again."),
-    click.option("--dry-run", is_flag=True, help="Check and plan, but write nothing."),
+    options.flags_of(Controls),
     options.as_json,
 )
 
@@ -49,12 +42,8 @@ def job(function: Callable[..., Summary | Iterable[Summary]]) -> Callable[..., N
     @_job_flags
     @functools.wraps(function)
     def run(*, as_json: bool, log_file: str | None, endpoint_url: str | None, **flags: Any) -> None:
-        from etl.run.cluster import ClusterFile, ClusterOptions, use_cluster
-
-        file = flags.pop("cluster")
-        sizing = options.take(flags, "workers", "memory_limit", "scheduler", "spill_dir", "performance_report")
-        cluster = ClusterOptions(**sizing, batch=ClusterFile.load(file) if file else None)
-        controls = options.take(flags, "overwrite", "skip", "dry_run", "digits")
+        cluster = ClusterOptions(**options.take(flags, *options.names_of(ClusterOptions)))
+        controls = options.take(flags, *options.names_of(Controls))
         controls["storage_options"] = storage_options(endpoint_url)
         start_logging(log_file)
         try:
@@ -66,14 +55,19 @@ def job(function: Callable[..., Summary | Iterable[Summary]]) -> Callable[..., N
         except EtlError as error:
             if as_json:
                 done = error.summary.to_dict() if isinstance(error, IncompleteError) and error.summary else {}
-                click.echo(json.dumps({**done, "complete": False, "error": str(error)}, ensure_ascii=False))
+                click.echo(to_json({**done, "complete": False, "error": str(error)}))
             raise
 
     return run
 
 
 def show(summary: Summary, as_json: bool) -> None:
-    click.echo(json.dumps(summary.to_dict(), ensure_ascii=False) if as_json else str(summary))
+    click.echo(to_json(summary.to_dict()) if as_json else str(summary))
+
+
+def to_json(value: Any) -> str:
+    """Readable JSON. The control codes that JSON allows are escaped too, since a terminal obeys them."""
+    return re.sub("[\x7f-\x9f]", lambda code: f"\\u{ord(code[0]):04x}", json.dumps(value, ensure_ascii=False))
 
 
 def storage_options(endpoint_url: str | None) -> dict[str, Any]:
@@ -91,11 +85,17 @@ def reading(flags: dict[str, Any], controls: Mapping[str, Any]) -> dict[str, Any
     }
 
 
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
 def start_logging(log_file: str | None) -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     terminal = logging.StreamHandler()
     terminal.addFilter(lambda record: record.levelno >= logging.WARNING or hasattr(record, "announce"))
+    terminal.setFormatter(_Printable())
     log.handlers = [terminal]
     # Dask reports what it recovers from, and what it does not recover from reaches the user as an error.
     logging.captureWarnings(True)
@@ -113,8 +113,6 @@ def start_logging(log_file: str | None) -> None:
 @contextmanager
 def loading_tokenizer(flags: dict[str, Any], worker_modules: Sequence[str]) -> Iterator[Callable[[], Any]]:
     """Load the tokenizer in another process, since importing transformers takes as long as importing Dask."""
-    from etl.run.cluster import warm_up
-
     name, *rest = options.take(flags, *options.TOKENIZER).values()
     with ExitStack() as stack:
         # Nothing has started a thread yet, so a fork is safe, and it needs no imports of its own.

@@ -102,7 +102,7 @@ def in_small_partitions(frame: dd.DataFrame, count: int) -> dd.DataFrame:
     pipeline = Pipeline.of(frame)
     if source := pipeline.source:
         room = 4 * source.options().get("split_size", 16 * MIB)
-        return pipeline.reading(source.with_row_bytes(-(-room // count))).frame
+        return pipeline.with_row_bytes(-(-room // count)).frame
     return frame
 
 

@@ -27,14 +27,12 @@ from etl.images.stages import (
     sources_of,
 )
 from etl.images.store import Listed, refuse_empty
-from etl.run.graph import Pipeline
-from etl.run.graph.ledger import reject_lines
-from etl.run.graph.plan import digits_for
+from etl.run.graph import Pipeline, digits_for, reject_lines
 from etl.run.output import JOB, Controls, DataFile, Folder, Rows, Summary
-from etl.run.output.protocol import Run
-from etl.run.schedule.execute import TASKS_PER_THREAD
+from etl.run.schedule import TASKS_PER_THREAD
+from etl.run.write import Budget, Retry, Sharding
 from etl.sinks.shards.file import ShardFormat
-from etl.sinks.shards.sink import Retry, Sharding, write_samples
+from etl.sinks.webdataset import write_tars
 from etl.sources.read import KINDS, Files, format_of, read
 
 _FAIR_SAMPLE = 20  # Fewer rows say nothing about a prefix or a network.
@@ -121,12 +119,12 @@ class ImageJob:
                 return {}
             return {part: Listed.kept_at(prefix, places[part]) for part, prefix in prefixes.items()}
 
-        def failed(run: Run, ledger: list[DataFile], chosen: Sequence[str]) -> dd.DataFrame:
+        def failed(ledger: list[DataFile], chosen: Sequence[str]) -> dd.DataFrame:
             nonlocal retrying
             retrying = True  # These rows have failed before, so it is no sign of an outage if they all fail again.
             nested = replace(columns, nested=True)
             stage = FetchAndConvert(replace(fetch, columns=nested, stop_on_outage=False), convert)
-            return stage.lift(Failed(run.folder, ledger, chosen, self.rows_per_task).frame(), indexes())
+            return stage.lift(Failed(folder, ledger, chosen, self.rows_per_task).frame(), indexes())
 
         def check(rows: Rows, latest: Sequence[pa.Table]) -> None:
             if not retrying and (complaint := too_many_missing(rows, self.max_missing, latest)):
@@ -143,14 +141,15 @@ class ImageJob:
             options={"rows_per_task": self.rows_per_task},
             staging=self.staging,
             one_pass=tasks_per_shard if self.one_pass else 0,
-            types={} if columns.nested else {"json": json_type(source.schema)},
+            digits=digits_for(int(count) // per_shard, self.shards.digits),
             check=check,
-            bind=lambda run: FetchAndConvert(fetch, convert).lift(small, indexes()),
+            bind=lambda: FetchAndConvert(fetch, convert).lift(small, indexes()),
             retry=Retry(failed, None if self.retry is None else list(self.retry)),
             tasks_per_thread=TASKS_PER_THREAD if self.images else _WEB_TASKS_PER_THREAD,
         )
-        shards = replace(self.shards, digits=digits_for(int(count) // per_shard, self.shards.digits))
-        summary = write_samples(FetchAndConvert(fetch, convert).lift(small, {}), self.out, shards, controls, sharding)
+        samples = FetchAndConvert(fetch, convert).lift(small, {})
+        types = {} if columns.nested else {"json": json_type(source.schema)}
+        summary = write_tars(samples, self.out, self.shards, Budget(), controls, sharding, types=types)
         if controls.dry_run:
             return replace(summary, notes=[*summary.notes, *_listed(source, fetch)])
         return summary

@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import logging
 import os
-import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from etl.base.errors import IncompleteError, InputError
 from etl.base.inputs import InputFile, Inputs
+from etl.base.options import only
 from etl.base.retry import explained
-from etl.base.sample_keys import Grouping
 from etl.base.sizes import GIB, parse_size, plural
 from etl.base.storage import Where
+from etl.base.tars.sample_keys import Grouping
 from etl.jobs.reshard_stream import ShardState, ShardStream, warnings_of
-from etl.run.cluster import requested, spill_directory
-from etl.run.output import JOB, Folder, Summary
-from etl.run.output.controls import ControlOptions, Controls
-from etl.run.output.protocol import Run, open_run
-from etl.run.output.records import Job, Receipt
-from etl.sinks.shards.file import ShardFormat, shard_unit
+from etl.run.cluster import default_client, requested, spill_directory
+from etl.run.driver import Planned, Work, drive
+from etl.run.output import JOB, Controls, Folder, Job, Outcome, Receipt, Run, Summary, shard_unit
+from etl.sinks.shards.file import ShardFormat
 from etl.sinks.shards.folder import file_names, finish_shards, shard_folder
+from etl.sinks.usage import with_present_path
 from etl.sources.archives import Archives, Position, find_archives, glimpse
 
 _MOST_THREADS = 8
@@ -46,45 +45,57 @@ def reshard(
     folder_depth: int | None = None,
     copy_links: bool = False,
     spill_dir: str | os.PathLike[str] | None = None,
-    **options: Unpack[ControlOptions],
+    **options: Any,
 ) -> Summary:
     """Split or merge tar archives into shards, with every member unchanged and no sample torn apart.
 
     A shard closes at `samples_per_shard`, or before it would pass `max_size` on disk. None lifts either limit.
 
-    >>> etl.reshard("huge.tar.zst", "shards/", max_size="1GiB")
+    >>> etl.reshard("huge.tar.zst", "shards/", samples_per_shard=100).files
+    3
     """
-    controls, grouping = Controls(**options), Grouping(group_by, folder_depth)
+    controls, grouping = only(Controls, options), Grouping(group_by, folder_depth)
     fmt = ShardFormat(samples_per_shard, None if max_size is None else parse_size(max_size), compression, level)
     folder = shard_folder(out, controls)
     files = _in_job_order(find_archives(archives, controls.storage_options), folder, controls)
-    decisive = {**fmt.options(), "group_by": group_by, "folder_depth": folder_depth, "copy_links": copy_links}
-    job = Job(command="reshard", options=decisive, names=file_names(fmt))
+    options = {**fmt.options(), "group_by": group_by, "folder_depth": folder_depth, "copy_links": copy_links}
     spill_dir = os.fspath(spill_dir) if spill_dir else spill_directory()
     source = Archives(dict(enumerate(files)), grouping, copy_links, controls.skip, spill_dir)
+    return with_present_path(drive(_Reshard(source, folder, fmt, options, spill_dir), controls), folder)
 
-    with open_run(folder, job, files, controls) as run:
-        digits = run.previous.plan["digits"] if run.previous else _digits(source, fmt, controls)
-        fmt = replace(fmt, digits=digits)
-        notes = [f"the first shard is {fmt.name(0)}"]
-        if summary := run.start(plan={"digits": digits}, stale=_touched_by_changes(run), notes=notes):
-            return summary
-        if spill_dir:
+
+class _Reshard(Work):
+    def __init__(
+        self, source: Archives, folder: Folder, fmt: ShardFormat, options: dict[str, Any], spill_dir: str | None
+    ) -> None:
+        self.folder, self.inputs = folder, list(source.files.values())
+        self._source, self._fmt, self._options, self._spill_dir = source, fmt, options, spill_dir
+
+    def identity(self) -> Job:
+        return Job(command="reshard", options=self._options, names=file_names(self._fmt))
+
+    def plan(self, run: Run) -> Planned:
+        digits = run.previous.plan["digits"] if run.previous else _digits(self._source, self._fmt, run.controls)
+        self._fmt = replace(self._fmt, digits=digits)
+        notes = [f"the first shard is {self._fmt.name(0)}"]
+        return Planned({"digits": digits}, stale=_touched_by_changes(run), notes=notes)
+
+    def write(self, run: Run) -> Outcome:
+        if spill_dir := self._spill_dir:
             with explained(f"write {spill_dir}"):
                 Path(spill_dir).mkdir(parents=True, exist_ok=True)
                 tempfile.TemporaryFile(dir=spill_dir).close()  # now, rather than at a large sample hours from now
-        stream = ShardStream(folder, fmt, spill_dir, _threads())
+        stream = ShardStream(run.folder, self._fmt, spill_dir, _threads())
         number, position = _first_gap(run, 0, Position(0, 0))
-        if samples_per_shard and _wants_dask(files[position.archive :]):
+        if self._fmt.samples_per_shard and _wants_dask(self.inputs[position.archive :]):
             from etl.jobs.reshard_parallel import write_certain_shards
-            from etl.run.cluster.connect import one_cluster
 
-            with one_cluster():
-                write_certain_shards(run, source, stream, position, number)
-        _write_on_driver(run, source, stream)
+            write_certain_shards(run, self._source, stream, position, number)
+        _write_on_driver(run, self._source, stream)
         receipts = [run.receipts[unit] for unit in sorted(run.receipts)]
         extensions = sorted({name for receipt in receipts for name in ShardState.of(receipt).extensions})
-        return finish_shards(run, fmt, extensions, {}, list(warnings_of(receipts).values()), {})
+        outcome = finish_shards(run.folder, run.files(), self._fmt, extensions, {})
+        return replace(outcome, notes=[*warnings_of(receipts).values(), *outcome.notes])
 
 
 def _write_on_driver(run: Run, source: Archives, stream: ShardStream) -> None:
@@ -185,7 +196,6 @@ def _wants_dask(files: Sequence[InputFile]) -> bool:
     request = requested()
     if request and (request.options.workers or not request.options.is_local):
         return request.options.workers != 1
-    if request is None and "distributed" in sys.modules:
-        with suppress(ValueError):
-            return sys.modules["distributed"].default_client() is not None
+    if request is None and default_client():
+        return True
     return _cores() >= _MOST_THREADS and sum(file.size for file in files) >= 4 * GIB

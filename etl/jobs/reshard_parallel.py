@@ -11,17 +11,17 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from etl.base.errors import InputError
 from etl.jobs.reshard_stream import ShardStream
-from etl.run.output.progress import Progress
-from etl.run.output.protocol import Run
-from etl.run.output.records import Receipt, Totals
-from etl.run.schedule.execute import Call, Failure, Tasks, open_tasks, outcome
-from etl.sinks.shards.cuts import Cutter, Slice
-from etl.sinks.shards.file import ShardFormat, shard_unit
+from etl.run.cluster import one_cluster
+from etl.run.output import Progress, Receipt, Run, Totals, shard_unit
+from etl.run.schedule import Call, Scheduler, Task, open_scheduler
+from etl.run.write import Cutter, Slice
+from etl.sinks.shards.file import ShardFormat
 from etl.sources.archives import Archives, Position
 
 _MARKS_IN_A_SHARD = 32
@@ -65,12 +65,13 @@ def certain_cuts(censuses: Iterable[Census | None], fmt: ShardFormat) -> list[li
     return [*cuts, *cutter.close()]
 
 
+@one_cluster()
 def write_certain_shards(run: Run, archives: Archives, stream: ShardStream, start: Position, number: int) -> None:
     """Write what can be written in parallel of the shards from `number` on, the first of which begins at `start`."""
     indices = range(start.archive, len(archives.files))
     starts = [start, *(Position(index, 0) for index in indices[1:])]
     stride = max(1, (stream.fmt.samples_per_shard or 1) // _MARKS_IN_A_SHARD)
-    calls = [Call(_census, (archives.only(place.archive, place.archive), place, stride)) for place in starts]
+    calls = [Call(partial(_census, archives.only(place.archive, place.archive), place, stride)) for place in starts]
     progress = Progress("count", Totals(), len(calls), visible=run.controls.progress)
     progress.noun = "samples"
 
@@ -78,8 +79,8 @@ def write_certain_shards(run: Run, archives: Archives, stream: ShardStream, star
         progress.totals.kept += census.samples if census else 0
         return census
 
-    with open_tasks(run, progress) as tasks:
-        cuts = certain_cuts(map(shown, _in_order(run, tasks, progress, "count", calls)), stream.fmt)
+    with open_scheduler(run, progress) as scheduler:
+        cuts = certain_cuts(map(shown, _in_order(run, scheduler, progress, "count", calls)), stream.fmt)
 
     calls = []
     missing = [index for index in range(len(cuts)) if shard_unit(number + index) not in run.receipts]
@@ -90,31 +91,33 @@ def write_certain_shards(run: Run, archives: Archives, stream: ShardStream, star
         place, skip = (starts[first.piece], first.start) if run_of[0] else (start, 0)
         last = indices[cuts[following][0].piece] if following < len(cuts) else indices[-1]
         needed = archives.only(place.archive, last)
-        calls.append(Call(_write, (needed, replace(stream, threads=1), place, skip, number + run_of[0], len(run_of))))
+        write = partial(_write, needed, replace(stream, threads=1), place, skip, number + run_of[0], len(run_of))
+        calls.append(Call(write))
     if calls:
         progress = run.progress(len(calls))
         progress.noun, progress.show_bytes = "samples", True
-        with open_tasks(run, progress) as tasks:
-            for receipts in _in_order(run, tasks, progress, "reshard", calls):
+        with open_scheduler(run, progress) as scheduler:
+            for receipts in _in_order(run, scheduler, progress, "reshard", calls):
                 for receipt in receipts or ():
                     if receipt.unit not in run.receipts:
                         run.record(receipt)
         run.reload()
 
 
-def _in_order(run: Run, tasks: Tasks[int], progress: Progress, label: str, calls: Sequence[Call]) -> Iterator[Any]:
+def _in_order(run: Run, scheduler: Scheduler, progress: Progress, label: str, calls: Sequence[Call]) -> Iterator[Any]:
     """The result of each call, or None where it failed. The driver then does that part, or meets the fault itself."""
-    waiting, results = enumerate(calls), dict[int, Any]()
+    tasks = {Task(f"{label} {index}", call.itself, label): index for index, call in enumerate(calls)}
+    waiting, results = iter(tasks), dict[int, Any]()
     reloaded = time.monotonic()
     for wanted in range(len(calls)):
         while wanted not in results:
-            for index, call in islice(waiting, max(0, tasks.window - len(tasks))):
-                tasks.submit(index, label, call)
-            if ended := tasks.next():
-                results[ended[0]], error = outcome(ended[1])
+            for task in islice(waiting, max(0, scheduler.window - len(scheduler))):
+                scheduler.submit(task)
+            if ended := scheduler.next():
+                results[tasks[ended.task]] = ended.result
                 progress.advance(1)
-                if error is not None:
-                    log.warning("%s The driver takes over from there.", Failure(label, "", error))
+                if ended.failure:
+                    log.warning("%s The driver takes over from there.", ended.failure)
             elif time.monotonic() - reloaded > _RELOAD_EVERY:
                 run.reload()  # a task commits many shards before it returns
                 reloaded = time.monotonic()

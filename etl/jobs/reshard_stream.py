@@ -10,10 +10,9 @@ from itertools import islice
 import msgspec
 
 from etl.base.sizes import plural
-from etl.base.tar import text
-from etl.run.output import Folder
-from etl.run.output.records import DataFile, Receipt
-from etl.sinks.shards.file import ShardFormat, ShardWriter, shard_unit
+from etl.base.tars.tar import text
+from etl.run.output import DataFile, Folder, Receipt, shard_unit
+from etl.sinks.shards.file import ShardFormat, ShardWriter
 from etl.sinks.shards.folder import MAX_EXTENSIONS
 from etl.sources.archives import LeftOut, Position, Sample
 

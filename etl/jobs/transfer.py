@@ -15,8 +15,7 @@ from etl.base.listing import walk
 from etl.base.retry import explained
 from etl.base.sizes import MIB
 from etl.base.storage import Location
-from etl.run.output.progress import Progress
-from etl.run.output.records import Totals
+from etl.run.output import Progress, Totals
 
 _BLOCK = 8 * MIB
 _AHEAD = 100_000  # A listing no longer than this is read first, so that progress can show a share.

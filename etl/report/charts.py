@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from etl.base.sizes import format_count, format_seconds, format_size
-from etl.run.output.records import DataFile, Receipt
+from etl.run.output import DataFile, Receipt
 
 _BARS = 40
 # A gap this many times the usual one, and over a minute, means that no job was running.

@@ -17,8 +17,7 @@ from etl.base.inputs import InputFile
 from etl.base.sizes import format_size
 from etl.base.storage import Location, Where
 from etl.report import charts, samples
-from etl.run.output import Folder, audit, lines_of, rerun
-from etl.run.output.records import Job, Receipt
+from etl.run.output import Folder, Job, Receipt, audit, lines_of, rerun
 
 NAME = "report.html"
 _EXAMPLES = 3

@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from etl.base import rows
-from etl.base.archive import Archive
 from etl.base.inputs import InputFile, Split
-from etl.base.sample_keys import split_name
 from etl.base.sizes import MIB
-from etl.base.tar import TarReader, text
+from etl.base.tars.archive import Archive
+from etl.base.tars.sample_keys import split_name
+from etl.base.tars.tar import TarReader, text
 from etl.sinks.megatron_files import read_first_lengths
 from etl.sources import lines
 

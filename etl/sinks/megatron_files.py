@@ -25,11 +25,16 @@ def token_type(vocabulary_size: int) -> str:
     return "uint16" if vocabulary_size <= 1 << 16 else "int32"
 
 
-def write_tokens(file: Writable, tokens: NDArray[Any], dtype: str) -> None:
-    """Append to a `.bin`. An id that `dtype` cannot hold raises OverflowError; it never wraps round."""
-    if len(tokens) and not 0 <= tokens.min() <= tokens.max() <= np.iinfo(dtype).max:
+def narrowed(tokens: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """The ids as `dtype`. One that it cannot hold raises OverflowError; it never wraps round."""
+    if tokens.dtype != np.uint16 and len(tokens) and not 0 <= tokens.min() <= tokens.max() <= np.iinfo(dtype).max:
         raise OverflowError(f"token ids from {tokens.min()} to {tokens.max()} do not fit {dtype}")
-    file.write(tokens.astype(np.dtype(dtype).newbyteorder("<"), copy=False).tobytes())
+    return tokens.astype(dtype, copy=False)
+
+
+def write_tokens(file: Writable, tokens: NDArray[Any]) -> None:
+    """Append narrowed ids to a `.bin`."""
+    file.write(np.ascontiguousarray(tokens, tokens.dtype.newbyteorder("<")).view(np.uint8).data)
 
 
 def write_index(file: Writable, lengths: NDArray[Any], dtype: str) -> None:

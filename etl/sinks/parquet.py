@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO, Unpack
+from typing import Any, BinaryIO
 
-import dask.dataframe as dd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from etl.base.storage import Where
-from etl.run.output import Controls, Summary
-from etl.run.write.budget import Budget, BudgetOptions
-from etl.run.write.route import write
+from etl.run.output import Summary
+from etl.run.write import Frames
+from etl.sinks.parts import write_parts
 
 _GROUP_VALUES = 2**21
 _GROUP_ROWS = 8192
@@ -24,42 +24,45 @@ _GROUP_ROWS = 8192
 class ParquetParts:
     suffix = ".parquet"
 
-    def write(self, table: pa.Table, file: BinaryIO) -> None:
-        leaves = _leaves(table.schema)
+    @contextmanager
+    def open(self, file: BinaryIO, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+        leaves = _leaves(schema)
         ids = [leaf for leaf in leaves if leaf == "input_ids.list.element"]
         with pq.ParquetWriter(
             file,
-            table.schema,
+            schema,
             compression="zstd",
             compression_level=1,
             # A dictionary costs a lookup for each token, and zstd shrinks a mask well enough without one.
             use_dictionary=[leaf for leaf in leaves if leaf not in (*ids, "attention_mask.list.element")],
             write_batch_size=2**14,
             column_encoding=dict.fromkeys(ids, "BYTE_STREAM_SPLIT"),
-            write_statistics=[field.name for field in table.schema if pa.types.is_primitive(field.type)],
+            write_statistics=[field.name for field in schema if pa.types.is_primitive(field.type)],
         ) as writer:
-            step = _rows_in_a_group(table)
-            for start in range(0, table.num_rows, step):
-                # Pages end where chunks do, so equal rows give equal bytes only as one chunk.
-                writer.write_table(table.slice(start, step).combine_chunks())
+
+            def append(table: pa.Table) -> None:
+                table, step = table.cast(schema), _rows_in_a_group(table)
+                for start in range(0, table.num_rows, step):
+                    # Pages end where chunks do, so equal rows give equal bytes only as one chunk.
+                    writer.write_table(table.slice(start, step).combine_chunks())
+
+            yield append
 
 
 def write_parquet(
-    frame: dd.DataFrame | Sequence[dd.DataFrame],
-    out: Where,
-    *,
-    name_by_input: bool = False,
-    **options: Unpack[BudgetOptions],
+    frame: Frames, out: Where, *, name_by_input: bool = False, part_size: int | str | None = None, **options: Any
 ) -> Summary:
     """Run `frame` and write it as `part-00000.parquet` onward. The same call resumes where a killed one stopped.
 
-    With `tokens` it stops at that budget, drawing partitions in `order` and mixing several frames by `weights`.
-    A graph with your own code in it resumes only under the same `job_id`.
+    With `tokens` it stops at that budget, drawing partitions in `order` (with `seed`) and mixing several frames by
+    `weights`. `part_size` is about how large a file gets. Every sink also takes `overwrite`, `skip`, `dry_run`,
+    `digits`, `progress`, `storage_options` and `job_id`, without which a graph with plain Dask in it cannot resume.
 
-    >>> etl.write_parquet(etl.read("corpus/").pipe(etl.tokenize, "openai-community/gpt2"), "tokens/")
+    >>> tokens = etl.read("corpus/").pipe(etl.tokenize, "openai-community/gpt2")
+    >>> etl.write_parquet(tokens, "tokens/", tokens=10_000).tokens
+    10000
     """
-    budget, controls = Budget.among(options)
-    return write(frame, out, ParquetParts(), budget, Controls(**controls), name_by_input=name_by_input)
+    return write_parts(frame, out, ParquetParts(), name_by_input=name_by_input, part_size=part_size, **options)
 
 
 def _leaves(schema: pa.Schema) -> list[str]:

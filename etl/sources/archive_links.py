@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from etl.base.archive import CHUNK
 from etl.base.retry import explained
-from etl.base.tar import Bytes, Member, padding
+from etl.base.tars.archive import CHUNK
+from etl.base.tars.tar import Bytes, Member, padding
 
 
 def spool_to(spool: IO[bytes], chunks: Iterable[Bytes], spill_dir: str | None) -> None:

@@ -10,12 +10,12 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
-from etl.base.archive import CHUNK, Archive
 from etl.base.errors import InputError
 from etl.base.inputs import InputFile, Inputs, find_files
-from etl.base.sample_keys import Grouping
 from etl.base.sizes import MIB
-from etl.base.tar import Bytes, Member, TarReader, text
+from etl.base.tars.archive import CHUNK, Archive
+from etl.base.tars.sample_keys import Grouping
+from etl.base.tars.tar import Bytes, Member, TarReader, text
 from etl.sources.archive_links import copy_links, link_targets, spool_to
 
 SUFFIXES = (".tar", ".tar.zst", ".tar.zstd", ".tzst", ".tar.gz", ".tgz")

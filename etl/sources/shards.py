@@ -11,13 +11,13 @@ import dask.dataframe as dd
 import pyarrow as pa
 
 from etl.base import rows
-from etl.base.archive import Archive
 from etl.base.errors import InputError, UsageError
 from etl.base.inputs import InputFile, Inputs, Split
-from etl.base.sample_keys import KEY, Grouping, split_name
 from etl.base.sizes import GIB, MIB, format_size, parse_size
 from etl.base.storage import concurrently
-from etl.base.tar import Member, TarReader, text
+from etl.base.tars.archive import Archive
+from etl.base.tars.sample_keys import KEY, Grouping, split_name
+from etl.base.tars.tar import Member, TarReader, text
 from etl.run.graph import Reader, Source, Splits
 from etl.sources import cursors
 from etl.sources.archives import find_archives, glimpse, left_out_detail

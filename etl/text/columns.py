@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask.dataframe as dd
-import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import InputError
-from etl.run.graph import Pipeline, Stage, empty_table
+from etl.run.graph import Pipeline, Stage, empty_table, with_marks
 
 
 def text_column_of(frame: dd.DataFrame, name: str | None) -> str:
@@ -42,13 +40,9 @@ def require(frame: dd.DataFrame, names: Sequence[str], option: str) -> None:
 
 def only(frame: dd.DataFrame, names: Sequence[str]) -> dd.DataFrame:
     """`frame` with these columns and the ledger's, so that no other is read."""
+    frame = with_marks(frame)
     wanted = [name for name in dict.fromkeys([*names, *rows.LEDGER.names]) if name in frame.columns]
     return frame if wanted == list(frame.columns) else frame[wanted]
-
-
-def spread(values: pa.ChunkedArray, alive: npt.NDArray[np.bool_]) -> pa.ChunkedArray:
-    """A column with `values` in the `alive` rows, and nulls in the others."""
-    return values if alive.all() else values.take(pa.array(np.cumsum(alive) - 1, mask=~alive))
 
 
 def with_text_as_text(frame: dd.DataFrame, column: str) -> dd.DataFrame:

@@ -11,10 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from etl.base import rows
-from etl.run.graph import CorpusStage, empty_table
-from etl.run.graph.exchange import TO, exchange, map_numbered, map_tables
-from etl.run.write.passes import Passes
-from etl.run.write.pieces import piece_frame
+from etl.run.graph import TO, empty_table, exchange, map_numbered, map_tables
+from etl.run.write import CorpusStage, Passes
 from etl.text.characters import mix
 from etl.text.dedup.signatures import checked_seed
 
@@ -24,7 +22,7 @@ _KEY = pa.field("_key", pa.uint64())
 def shuffle(frame: dd.DataFrame, *, seed: int = 0) -> dd.DataFrame:
     """Put the rows of all partitions in one random order, which `seed` decides and the workers do not.
 
-    docs = etl.read("clean/").pipe(etl.shuffle, seed=7)
+    >>> docs = etl.read("corpus/").pipe(etl.shuffle, seed=7)
     """
     return Shuffle(checked_seed(seed)).lift(frame)
 
@@ -45,10 +43,7 @@ class Shuffle(CorpusStage):
         return _sorted(map_numbered(self._with_keys, frame, schema=schema.append(_KEY), label="draw"), schema)
 
     def run(self, frame: dd.DataFrame, passes: Passes) -> dd.DataFrame:
-        schema = empty_table(frame).schema
-        staged = passes.gather(frame, "read", self._with_keys)
-        keyed = piece_frame(passes.partitions(staged.pieces), schema.append(_KEY))
-        return passes.rearrange(staged, _sorted(keyed, schema), "shuffle")
+        return passes.sort(frame, _KEY.name, self._with_keys)
 
     def _with_keys(self, table: pa.Table, number: int) -> pa.Table:
         table = rows.with_ledger(table)

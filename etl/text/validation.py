@@ -24,7 +24,7 @@ def split_validation(
     A document's side, in the column `_split`, depends on its text and `seed` alone. So all copies of it are on
     one side, and it stays there when the corpus grows.
 
-        docs = etl.read("clean/").pipe(etl.split_validation, 0.01)
+    >>> docs = etl.read("corpus/").pipe(etl.split_validation, 0.01)
     """
     if not 0 < share < 1:
         raise UsageError(f"The validation share lies between 0 and 1, such as 0.01 for 1%, not {share:g}.")

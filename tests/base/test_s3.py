@@ -10,11 +10,12 @@ import pytest
 import s3fs
 
 import etl
-from etl.base import archive, retry, uploads
+from etl.base import retry, uploads
 from etl.base.errors import OutputError
 from etl.base.inputs import InputFile
 from etl.base.native_s3 import native_store
 from etl.base.storage import Location
+from etl.base.tars import archive
 
 PART = 5 * 2**20
 

@@ -6,11 +6,11 @@ import tarfile
 import pytest
 import zstandard
 
-from etl.base import archive
-from etl.base.archive import Archive
 from etl.base.errors import InputError
-from etl.base.sample_keys import Grouping, split_name
-from etl.base.tar import END, MAX_HEADER, MAX_NAME, TarReader, file_header, padding
+from etl.base.tars import archive
+from etl.base.tars.archive import Archive
+from etl.base.tars.sample_keys import Grouping, split_name
+from etl.base.tars.tar import END, MAX_HEADER, MAX_NAME, TarReader, file_header, padding
 from tests.tars import compress, describe, entry, listing, samples, tar_bytes
 
 FORMATS = [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]

@@ -3,7 +3,7 @@ import tarfile
 import pytest
 
 from etl.base.errors import InputError
-from etl.sinks.shards.sink import write_shards
+from etl.sinks.webdataset import write_shards
 from etl.sources.shards import read_shards
 from tests.tars import entry, listing, samples, save, shards
 

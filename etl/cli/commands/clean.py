@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from etl.cli import options, running
-
-if TYPE_CHECKING:
-    from etl.run.output import Summary
+from etl.run.output import Summary
 
 
 def _limit(text: str) -> tuple[str, float | None]:
@@ -36,6 +34,7 @@ def _limit(text: str) -> tuple[str, float | None]:
 @click.option("--format", type=click.Choice(["parquet", "jsonl"]), help="[default: parquet, unless OUT is FILE.jsonl]")
 @click.option("--compression", type=click.Choice(["zstd", "none"]), help="For JSON Lines.  [default: none]")
 @click.option("--name-by-input", is_flag=True, help="Name outputs STEM-00000.parquet after their inputs.")
+@options.part_size
 @options.reading
 @running.job
 def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -13,9 +13,7 @@ from click.core import ParameterSource
 from etl.base.secrets import public_url
 from etl.cli import options, running, sides
 from etl.images.options import MAX_MISSING, ROWS_PER_TASK, STORE_CONCURRENCY, WEB_CONCURRENCY, Conversion, Fetching
-
-if TYPE_CHECKING:
-    from etl.run.output import Summary
+from etl.run.output import Summary
 
 _RETRYABLE = "retryable"
 

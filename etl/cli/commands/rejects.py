@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
-
 import click
 
-from etl.cli import options, outputs
+from etl.cli import options, outputs, running
+from etl.run.output import audit
 
 
 @click.command("rejects")
@@ -15,14 +14,12 @@ from etl.cli import options, outputs
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def command(out: str, endpoint_url: str | None, reasons: tuple[str, ...]) -> None:
     """Print each rejected row of OUT as a line of JSON."""
-    from etl.run.output.audit import rejects
-
     present: set[str] = set()
     for folder in outputs.find(out, endpoint_url):
-        for row in rejects(folder):
+        for row in audit.rejects(folder):
             present.add(row["reason"])
             if not reasons or row["reason"] in reasons:
-                click.echo(json.dumps(row, ensure_ascii=False))
+                click.echo(running.to_json(row))
     if absent := [reason for reason in reasons if reason not in present]:
         known = ", ".join(sorted(present)) or "none"
         click.echo(f"No row was rejected as {' or '.join(absent)} (the reasons here: {known}).", err=True)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from etl.base.sample_keys import GROUPINGS
 from etl.base.sizes import parse_count, parse_size
+from etl.base.tars.sample_keys import GROUPINGS
 from etl.cli import options, running
-
-if TYPE_CHECKING:
-    from etl.run.output import Summary
+from etl.run.output import Summary
 
 _COUNT = options.Parsed("count|none", lambda text: None if text.lower() == "none" else parse_count(text))
 _SIZE = options.Parsed("size|none", lambda text: None if text.lower() == "none" else parse_size(text))

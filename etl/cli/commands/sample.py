@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from etl.cli import options, running
-
-if TYPE_CHECKING:
-    from etl.run.output import Summary
+from etl.run.output import Summary
 
 
 @click.command("sample")
@@ -24,6 +22,7 @@ if TYPE_CHECKING:
 @click.option("--format", type=click.Choice(["jsonl", "parquet"]), default="jsonl", show_default=True)
 @click.option("--compression", type=click.Choice(["zstd", "none"]), help="For JSON Lines.  [default: none]")
 @options.keep
+@options.part_size
 @options.reading
 @running.job
 def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from etl.cli import options, outputs, running
+from etl.run.output import audit
 
 
 @click.command("status")
@@ -15,9 +16,9 @@ def command(out: str, endpoint_url: str | None, as_json: bool) -> None:
 
     The exit status is 0 only if it is complete.
     """
-    from etl.run.output.audit import status
+    from etl.sinks.usage import with_present_path
 
-    summaries = [status(folder) for folder in outputs.find(out, endpoint_url)]
+    summaries = [with_present_path(audit.status(folder), folder) for folder in outputs.find(out, endpoint_url)]
     for summary in summaries:
         running.show(summary, as_json)
     complete = sum(summary.complete for summary in summaries)

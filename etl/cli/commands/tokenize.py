@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from etl.cli import options, running
-
-if TYPE_CHECKING:
-    from etl.run.output import Summary
+from etl.run.output import Summary
 
 
 @click.command("tokenize")
@@ -36,6 +34,7 @@ if TYPE_CHECKING:
 @click.option("--tokens", type=options.COUNT, help="Write exactly this many tokens, such as 500M.")
 @options.keep
 @click.option("--name-by-input", is_flag=True, help="Name outputs STEM-00000.parquet after their inputs.")
+@options.part_size
 @options.reading
 @running.job
 def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:

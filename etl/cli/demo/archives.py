@@ -9,7 +9,7 @@ from pathlib import Path
 
 import zstandard
 
-from etl.base.tar import END, file_header, padding
+from etl.base.tars.tar import END, file_header, padding
 
 ORDER = 40
 

@@ -26,8 +26,8 @@ from etl.base.secrets import redact
 from etl.base.sizes import plural
 from etl.run.cluster import machine
 from etl.run.cluster.cluster_file import CLASSES, ClusterFile
-from etl.run.cluster.connect import Cluster
-from etl.run.cluster.worker import Settings
+from etl.run.cluster.worker_setup import Settings
+from etl.run.cluster.workers import Cluster
 
 # Each prints a line for every job of this user that is queued or running, starting with its number.
 _LISTINGS = {"slurm": "squeue --all -h -o '%i %r' -u", "pbs": "qstat -u", "lsf": "bjobs -w -u", "sge": "qstat -u"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -72,6 +73,23 @@ def use_cluster(options: ClusterOptions) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_requested.reset, _requested.set(LazyCluster(options, stack)))
         yield
+
+
+@contextmanager
+def one_cluster() -> Iterator[None]:
+    """Make every pass in this block share a cluster, where none is chosen yet."""
+    with ExitStack() as stack:
+        if requested() is None and default_client() is None:
+            stack.enter_context(use_cluster(ClusterOptions()))
+        yield
+
+
+def default_client() -> Any:
+    """Dask's active client, or None. If Dask is not imported yet, there is none."""
+    try:
+        return sys.modules["distributed"].default_client() if "distributed" in sys.modules else None
+    except ValueError:
+        return None
 
 
 def warm_up(modules: Sequence[str] = ()) -> None:

@@ -1,6 +1,25 @@
 """Sources and stages as Dask dataframes, and the account of what becomes of each row."""
 
+from etl.run.graph.ledger import reject_lines
 from etl.run.graph.pipeline import Pipeline
-from etl.run.graph.stage import CorpusStage, Reader, Source, Splits, Stage, empty_table
+from etl.run.graph.plan import digits_for
+from etl.run.graph.source import Reader, Source, Splits
+from etl.run.graph.stage import Stage, empty_table, with_marks
+from etl.run.graph.tables import TO, Exchange, exchange, map_numbered, map_tables
 
-__all__ = ["CorpusStage", "Pipeline", "Reader", "Source", "Splits", "Stage", "empty_table"]
+__all__ = [
+    "TO",
+    "Exchange",
+    "Pipeline",
+    "Reader",
+    "Source",
+    "Splits",
+    "Stage",
+    "digits_for",
+    "empty_table",
+    "exchange",
+    "map_numbered",
+    "map_tables",
+    "reject_lines",
+    "with_marks",
+]

@@ -1,160 +1,214 @@
-"""Accounting for every input row of a partition, even across the user's own code.
-
-The user's code may drop rows, or the columns that mark them. So in a graph that holds any, a tap after each of our
-steps takes the rejected rows out and notes them.
-"""
+"""Accounting for every row of a partition: kept, or rejected with a reason."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
 from typing import Any
 
 import msgspec
 import numpy as np
 import numpy.typing as npt
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.base import rows
-from etl.run.output.folder import Folder
+from etl.base import counters, rows
+from etl.run.graph.source import skipped_files
+from etl.run.output import Rows
 
-TAP_UNIT = "rows-"
-_noted: ContextVar[dict[int, tuple[bool, pa.Table]]] = ContextVar("etl_taps")
+Numbers = npt.NDArray[np.int64]
+_noted: ContextVar[dict[int, pa.Table]] = ContextVar("etl_taps")
 
 
 @dataclass(frozen=True)
-class Tap:
-    """With a `folder`, it commits what it sees as a unit of its own, for rows that move on to other tasks."""
+class Loss:
+    """What was given up of a partition, and why."""
 
-    number: int
-    is_first: bool
-    folder: Folder | None = None
-
-    def __call__(self, frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-        ledger = rows.to_table(frame[_marks(frame.columns)])
-        if self.folder is None:
-            # Dask may also run this by itself while it optimizes, as for the quantiles of a sort.
-            _noted.get({})[self.number] = (self.is_first, ledger)
-        elif ledger.num_rows:
-            ledger = _from(f"partition {(partition_info or {}).get('number', 0)}", ledger)
-            mark = hashlib.sha256(repr(ledger.select([0, 1]).slice(0, 1).to_pylist()).encode())
-            mark.update(np.asarray(ledger[rows.POSITION]).tobytes())
-            self.folder.commit(
-                f"{TAP_UNIT}{self.number}-{mark.hexdigest()[:24]}",
-                rejects=reject_lines(ledger),
-                state={"entered": ledger.num_rows if self.is_first else 0},
-            )
-        return frame if ledger[rows.REASON].null_count == len(frame) else frame[rows.alive(ledger)]
+    causes: tuple[str, ...] = ()
+    files: frozenset[str] = frozenset()
+    is_whole: bool = False
 
 
 @dataclass(frozen=True)
 class Settled:
-    """A finished partition: the rows to write, and the fate of each row that was read."""
+    """A finished partition: the rows to write, and the fate of the others."""
 
+    number: int
     kept: pa.Table
-    ledger: pa.Table
-    """The ledger's columns for each input row, in order."""
-    traceable: bool = True
-    """False where the kept rows no longer say which input rows they are."""
-
-    @classmethod
-    def nothing(cls) -> Settled:
-        return cls(rows.LEDGER.empty_table(), rows.LEDGER.empty_table())
+    count: int
+    """How many rows count as kept. A row that became several after the last stage counts once."""
+    rejected: pa.Table = field(default_factory=rows.LEDGER.empty_table)
+    kept_before: Numbers = field(default_factory=lambda: np.zeros(0, np.int64))
+    """For each rejected row, the number of kept rows that were read before it."""
+    unlisted: int = 0
+    """Rows that the user's code dropped after it had removed the columns that name them."""
+    counters: Mapping[str, int] = field(default_factory=dict)
+    loss: Loss = Loss()
 
     def head(self, count: int) -> Settled:
         """As if reading had stopped at the last of the first `count` kept rows."""
-        kept = self.kept.slice(0, count)
-        if not self.traceable:
-            unread = np.flatnonzero(rows.alive(self.ledger))[count:]
-            return replace(self, kept=kept, ledger=self.ledger.slice(0, unread[0]) if len(unread) else self.ledger)
-        ids, all_kept, taken = _ids(self.ledger, self.kept, kept)
-        written = np.isin(ids, taken)
-        stop = np.flatnonzero(written)[-1] + 1 if written.any() else 0
-        read = (np.arange(len(ids)) < stop) & (written | ~np.isin(ids, all_kept))
-        return replace(self, kept=kept, ledger=self.ledger.filter(read))
+        read = self.kept_before < count
+        return replace(
+            self,
+            kept=self.kept.slice(0, count),
+            count=min(self.count, count),
+            rejected=self.rejected.filter(read),
+            kept_before=self.kept_before[read],
+            unlisted=self.unlisted * count // max(1, self.kept.num_rows),
+        )
 
-    def tally(self) -> dict[str, Any]:
-        """The rows read, as arguments for `Folder.commit`."""
-        alive = self.ledger[rows.REASON].null_count
-        dropped = 0 if self.traceable else max(0, alive - self.kept.num_rows)
-        return {
-            "kept": alive - dropped,
-            "rejects": reject_lines(self.ledger),
-            "unlisted": {rows.DROPPED_BY_USER: dropped},
-        }
+    def rejecting(self, marked: pa.Table) -> Settled:
+        """With the rows rejected that a sink has marked in `marked`, which holds the kept rows."""
+        bad = rows.rejected(marked.select(rows.LEDGER.names))
+        rejected = pa.concat_tables([self.rejected, bad], promote_options="default")
+        return replace(self, kept=rows.kept(marked), count=max(0, self.count - bad.num_rows), rejected=rejected)
+
+    def marks(self) -> pa.Table:
+        """The reason and detail of each row in the order read, where no code of the user's came between."""
+        is_rejected = np.zeros(self.kept.num_rows + self.rejected.num_rows, bool)
+        is_rejected[self.kept_before + np.arange(len(self.kept_before))] = True
+        return pa.table({name: rows.spread(self.rejected[name], is_rejected) for name in (rows.REASON, rows.DETAIL)})
 
     def __sizeof__(self) -> int:
         """What Dask weighs when it decides to spill or move this."""
-        return int(self.kept.get_total_buffer_size() + self.ledger.get_total_buffer_size())
+        return int(self.kept.get_total_buffer_size() + self.rejected.get_total_buffer_size())
 
 
-def settle(task: Any, keys: Sequence[Any], origin: str, *values: Any) -> Settled:
-    """Run a partition's Dask task on the `values` of its `keys`. Rows from no file are said to be from `origin`."""
-    noted: dict[int, tuple[bool, pa.Table]] = {}
-    token = _noted.set(noted)
-    try:
-        frame = task(dict(zip(keys, values, strict=True)))
-    finally:
-        _noted.reset(token)
-    result = rows.to_table(frame)
-    traceable = {rows.SOURCE, rows.POSITION} <= set(result.column_names)
-    result = _from(origin, rows.with_ledger(result))
-    marks = result.select(_marks(result.column_names))
-    entered = [_from(origin, ledger) for is_first, ledger in noted.values() if is_first]
-    if not entered:
-        return Settled(rows.kept(result), marks)
-    ledger = pa.concat_tables(entered)
-    later = [_from(origin, seen) for is_first, seen in noted.values() if not is_first]
-    if traceable:
-        ids, survivors = _ids(ledger, rows.kept(marks))
-        gone = ~np.isin(ids, survivors)
-        ledger = _with_marks(ledger, [*later, marks], gone)
-        return Settled(rows.kept(result), rows.reject(ledger, gone, rows.DROPPED_BY_USER))
-    ledger = _with_marks(ledger, later, np.ones(ledger.num_rows, bool))
-    return Settled(rows.kept(result), ledger, traceable=False)
+@dataclass
+class Tally:
+    """The account of a unit, which may span partitions."""
+
+    kept: int = 0
+    unlisted: int = 0
+    rejected: list[pa.Table] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    losses: list[str] = field(default_factory=list)
+
+    def add(self, settled: Settled, figures: Mapping[str, int] | None = None) -> None:
+        self.kept += settled.count
+        self.unlisted += settled.unlisted
+        self.rejected.append(settled.rejected)
+        self.counts.update(settled.counters)
+        self.counts.update(figures)
+        self.losses += settled.loss.causes
+
+    @property
+    def rows(self) -> Rows:
+        reasons = Counter(reason for table in self.rejected for reason in table[rows.REASON].to_pylist())
+        return Rows.of(self.kept, reasons + Counter({rows.DROPPED_BY_USER: self.unlisted}))
+
+    def details(self) -> dict[str, Any]:
+        """As arguments for `Folder.commit`."""
+        return {
+            "kept": self.kept,
+            "rejects": chain.from_iterable(map(reject_lines, self.rejected)),
+            "unlisted": {rows.DROPPED_BY_USER: self.unlisted},
+            "counts": self.counts,
+            "skipped": "; ".join(self.losses) or None,
+        }
+
+
+def settle(task: Any, values: Mapping[Any, Any], number: int, loss: Loss, counts_rows: bool) -> Settled:
+    """Run the Dask task of partition `number` on the `values` of its dependencies, and account for its rows."""
+    noted: dict[int, pa.Table] = {}
+
+    def run() -> tuple[pa.Table, Counter[str]]:
+        _noted.set(noted)
+        skipped_files.set(loss.files)
+        counters.collect()
+        result = with_origin(rows.with_ledger(rows.to_table(task(values))), number)
+        if not counts_rows:
+            count_late_rejects(result)
+        return result, counters.collect()
+
+    result, counted = copy_context().run(run)
+    settled = Settled(number, rows.kept(result), 0, counters=counted, loss=loss)
+    if not counts_rows:
+        return settled
+    last = result.select(mark_columns(result.column_names))
+    if noted:
+        return _across_taps(settled, [*(with_origin(noted[tap], number) for tap in sorted(noted)), last])
+    places = np.flatnonzero(~rows.alive(last))
+    kept_before = places - np.arange(len(places))
+    return replace(settled, count=settled.kept.num_rows, rejected=rows.rejected(last), kept_before=kept_before)
+
+
+def note(tap: int, marks: pa.Table) -> None:
+    # Dask may also run a tap by itself while it optimizes, as for the quantiles of a sort.
+    _noted.get({})[tap] = marks
+
+
+def count_late_rejects(marks: pa.Table) -> None:
+    """Rows that were made of others, as by packing, are not input rows. So their rejects become counters."""
+    for found in pc.value_counts(marks[rows.REASON].drop_null()).to_pylist():
+        counters.add("packed_rows", found["values"], found["counts"])
 
 
 def reject_lines(ledger: pa.Table) -> Iterator[dict[str, Any]]:
-    names = _marks(ledger.column_names)
+    names = mark_columns(ledger.column_names)
     named = rows.rejected(ledger.select(names)).rename_columns([name.removeprefix("_") for name in names])
     for batch in named.to_batches(10_000):
         for line in batch.to_pylist():
             yield line | msgspec.json.decode(line.pop("about", None) or "{}", type=dict[str, msgspec.Raw])
 
 
-def _marks(columns: Sequence[str]) -> list[str]:
-    return [*rows.LEDGER.names, rows.ABOUT] if rows.ABOUT in columns else list(rows.LEDGER.names)
+def mark_columns(columns: Iterable[str]) -> list[str]:
+    return [*rows.LEDGER.names, rows.ABOUT] if rows.ABOUT in list(columns) else list(rows.LEDGER.names)
 
 
-def _from(origin: str, table: pa.Table) -> pa.Table:
+def with_origin(table: pa.Table, partition: int) -> pa.Table:
+    """Rows from no file are said to be from their partition."""
+    table = rows.with_ledger(table)
     if not table[rows.SOURCE].null_count:
         return table
-    return rows.with_column(table, rows.SOURCE, table[rows.SOURCE].fill_null(origin))
+    return rows.with_column(table, rows.SOURCE, table[rows.SOURCE].fill_null(f"partition {partition}"))
 
 
-def _with_marks(ledger: pa.Table, later: Sequence[pa.Table], gone: npt.NDArray[np.bool_]) -> pa.Table:
-    """Give the `gone` rows of `ledger` the reasons that `later` tables hold for them."""
-    for marked in map(rows.rejected, later):
-        if marked.num_rows:
-            ours, theirs = _ids(ledger, marked)
-            found = marked.take(pc.index_in(ours, value_set=pa.array(theirs)))
-            mask = gone & ~rows.alive(found)
-            ledger = rows.reject(ledger, mask, found[rows.REASON], found[rows.DETAIL])
-            if rows.ABOUT in found.column_names:
-                before = ledger[rows.ABOUT] if rows.ABOUT in ledger.column_names else None
-                ledger = rows.with_column(ledger, rows.ABOUT, pc.if_else(mask, found[rows.ABOUT], before))
-    return ledger
+def _across_taps(settled: Settled, seen: Sequence[pa.Table]) -> Settled:
+    """Account for the rows by what each tap and at last the sink has `seen` of them."""
+    rejected, unlisted, arrived, is_traced = [], 0, 0, True
+    for before, after in pairwise(seen):
+        passed = rows.kept(before)
+        gone = _missing(passed, after)
+        rejected.append(rows.rejected(before))
+        if gone is None:
+            arrived, is_traced = min(passed.num_rows, after.num_rows), False
+            unlisted += passed.num_rows - arrived
+        else:
+            arrived = passed.num_rows - int(gone.sum())
+            rejected.append(rows.reject(passed, gone, rows.DROPPED_BY_USER).filter(gone))
+    last = rows.rejected(seen[-1])
+    ledger = pa.concat_tables([*rejected, last], promote_options="permissive")
+    places = _places_in(seen[0], ledger)
+    order = np.argsort(places, kind="stable")
+    if is_traced:
+        kept_before = np.searchsorted(np.sort(_places_in(seen[0], settled.kept)), places[order])
+    else:
+        kept_before = np.maximum(0, places[order] - np.arange(len(order)))
+    count = settled.kept.num_rows if last.num_rows else arrived
+    return replace(settled, count=count, rejected=ledger.take(order), kept_before=kept_before, unlisted=unlisted)
 
 
-def _ids(*tables: pa.Table) -> list[npt.NDArray[np.int64]]:
-    """For each table, a number for each row that stands for its source and position."""
-    sources = pc.unique(tables[0][rows.SOURCE])
-    return [
-        np.asarray(table[rows.POSITION].fill_null(-1)) * (len(sources) + 1)
-        + np.asarray(pc.index_in(table[rows.SOURCE], value_set=sources).fill_null(len(sources)))
-        for table in tables
-    ]
+def _missing(before: pa.Table, after: pa.Table) -> npt.NDArray[np.bool_] | None:
+    """Which rows of `before` are not in `after`, where one may occur several times. None if `after` has other rows."""
+    ours, theirs = _places_in(before, before), _places_in(before, after)
+    if (theirs == before.num_rows).any():
+        return None
+    order = np.argsort(ours, kind="stable")
+    occurrence = np.empty(len(ours), np.int64)
+    occurrence[order] = np.arange(len(ours)) - np.searchsorted(ours[order], ours[order])
+    return np.asarray(occurrence >= np.bincount(theirs, minlength=len(ours))[ours])
+
+
+def _places_in(table: pa.Table, others: pa.Table) -> Numbers:
+    """For each of `others`, the first row of `table` with its source and position, or else one past the last."""
+    sources = pc.unique(table[rows.SOURCE])
+
+    def ids(of: pa.Table) -> pa.Array:
+        source = np.asarray(pc.index_in(of[rows.SOURCE], value_set=sources).fill_null(len(sources)))
+        return pa.array(np.asarray(of[rows.POSITION].fill_null(-1), np.int64) * (len(sources) + 1) + source)
+
+    return np.asarray(pc.index_in(ids(others), value_set=ids(table)).fill_null(table.num_rows), np.int64)

@@ -1,4 +1,4 @@
-"""Naming a job's partitions, and keeping those names when its inputs grow or change. Nothing here does I/O."""
+"""Grouping a job's partitions into named units, and keeping the names when inputs grow or change. No I/O."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, groupby, islice, pairwise
 from typing import Any
 
 from etl.base.errors import OutputError, UsageError
 from etl.base.inputs import InputFile, Split
-from etl.run.graph.stage import Source, Splits
+from etl.run.graph.source import Source, Splits
 
 PART_DIGITS = 5
+MOST_UNITS = 1 << 14
+"""With more partitions than this, they share units. Each unit is up to three files, and inodes have quotas."""
 _ENDINGS = re.compile(r"(\.[^.]+?)?(\.(gz|zst|zstd))?$", re.IGNORECASE)
 
 
@@ -46,8 +49,24 @@ def refuse_duplicate_stems(files: Iterable[InputFile]) -> None:
             )
 
 
-def describe(splits: Splits) -> str:
-    return ", ".join(split.file.name for split in splits)
+def weight_of(partition: Sequence[Any]) -> int:
+    return sum(split.weight for split in partition) or 1
+
+
+def default_limit(weights: Sequence[int]) -> float:
+    """The weight of a unit, where the user has set no size. 0 leaves each partition alone."""
+    return sum(weights) / MOST_UNITS if len(weights) > MOST_UNITS else 0
+
+
+def grouped(weights: Sequence[int], limit: float) -> list[range]:
+    """Runs of partitions that each weigh as near to `limit` as they can."""
+    starts, load = [], 0.0
+    for index, weight in enumerate(weights):
+        if not index or load + weight / 2 > limit:
+            starts.append(index)
+            load = 0
+        load += weight
+    return [range(start, stop) for start, stop in pairwise([*starts, len(weights)])]
 
 
 @dataclass
@@ -56,65 +75,96 @@ class Plan:
 
     digits: int
     by_input: bool = False
-    units: dict[str, Splits] = field(default_factory=dict)
+    limit: float = 0
+    """About the weight of a unit."""
+    units: dict[str, list[Splits]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, partitions: Sequence[Splits], digits: int | None = None, by_input: bool = False) -> Plan:
-        plan = cls(digits_for(len(partitions), digits or PART_DIGITS), by_input)
-        plan.add(partitions)
+    def of(
+        cls, partitions: Sequence[Splits], digits: int | None = None, by_input: bool = False, limit: float | None = None
+    ) -> Plan:
+        limit = default_limit(list(map(weight_of, partitions))) if limit is None else limit
+        plan = cls(0, by_input, limit)
+        groups = plan._grouped(partitions)
+        plan.digits = digits_for(len(groups), digits or PART_DIGITS)
+        plan._add(groups)
         return plan
 
     @classmethod
     def restore(cls, stored: dict[str, Any], files: Sequence[InputFile]) -> Plan:
         by_name = {file.name: file for file in files}
         known = [by_name[name] for name in stored["files"]]
-        units = {
-            name: tuple(Split(known[index], *rest) for index, *rest in splits)
-            for name, splits in stored["units"].items()
-        }
-        return cls(stored["digits"], stored["by_input"], units)
+        plan = cls(stored["digits"], stored["by_input"], stored.get("limit", 0))
+        for name, listed in stored["units"].items():
+            splits = (Split(known[index], *rest) for index, *rest in listed)
+            cuts = stored.get("cuts", {}).get(name, [len(listed)])
+            plan.units[name] = [tuple(islice(splits, count)) for count in cuts]
+        return plan
 
     def stored(self) -> dict[str, Any]:
+        """`units` lists each unit's splits. `cuts` says how many each partition has, where a unit has several."""
         files: dict[str, int] = {}
-        units = {
-            name: [[files.setdefault(split.file.name, len(files)), *split[1:]] for split in splits]
-            for name, splits in self.units.items()
-        }
-        return {"digits": self.digits, "by_input": self.by_input, "files": list(files), "units": units}
+        numbers: dict[InputFile, int] = {}
 
-    def add(self, partitions: Iterable[Splits], free: Iterable[str] = ()) -> list[str]:
-        """Name these partitions: with the `free` names first, and then after all others. Gives the names."""
+        def number(file: InputFile) -> int:
+            if file not in numbers:
+                numbers[file] = files.setdefault(file.name, len(files))
+            return numbers[file]
+
+        units = {
+            name: [(number(split.file), *split[1:]) for splits in partitions for split in splits]
+            for name, partitions in self.units.items()
+        }
+        cuts = {name: list(map(len, partitions)) for name, partitions in self.units.items() if len(partitions) > 1}
+        settings = {"digits": self.digits, "by_input": self.by_input, "limit": self.limit}
+        return {**settings, "files": list(files), "units": units, "cuts": cuts}
+
+    @property
+    def partitions(self) -> list[Splits]:
+        return [splits for partitions in self.units.values() for splits in partitions]
+
+    def spans(self) -> dict[str, range]:
+        """The numbers of each unit's partitions."""
+        edges = pairwise(accumulate(map(len, self.units.values()), initial=0))
+        return {name: range(*edge) for name, edge in zip(self.units, edges, strict=True)}
+
+    def update(self, source: Source, new: Collection[str], changed: Collection[str]) -> list[str]:
+        """Plan again what the `changed` files touch, and append the `new` ones. Gives the units to redo."""
+
+        def is_touched(splits: Splits) -> bool:
+            return any(split.file.name in changed for split in splits)
+
+        stale = [name for name, partitions in self.units.items() if any(map(is_touched, partitions))] if changed else []
+        freed = [splits for name in stale for splits in self.units.pop(name)]
+        # Only whole files share a partition, so none of these has a part in a partition that stays.
+        again = {*changed, *(split.file.name for splits in filter(is_touched, freed) for split in splits)}
+        partitions = [splits for splits in freed if not is_touched(splits)] + (source.plan(again) if again else [])
+        if partitions:
+            places = {file.name: place for place, file in enumerate(source.files)}
+            partitions.sort(key=lambda splits: places[splits[0].file.name])
+        added = self._add(self._grouped(partitions), stale)
+        added += self._add(self._grouped(source.plan(new))) if new else []
+        return [*stale, *added]
+
+    def _grouped(self, partitions: Sequence[Splits]) -> list[list[Splits]]:
+        runs = [list(run) for _, run in groupby(partitions, lambda splits: self.by_input and splits[0].file)]
+        return [run[span.start : span.stop] for run in runs for span in grouped(list(map(weight_of, run)), self.limit)]
+
+    def _add(self, groups: Iterable[list[Splits]], free: Iterable[str] = ()) -> list[str]:
+        """Name these units: with the `free` names first, and then after all others. Gives the names."""
         spare = [] if self.by_input else sorted(free, reverse=True)
         following: Counter[str] = Counter()
         for name in (*self.units, *spare):
             prefix = name[: -self.digits]
             following[prefix] = max(following[prefix], int(name[-self.digits :]) + 1)
         names = []
-        for splits in partitions:
-            prefix = f"{stem_of(splits[0].file)}-" if self.by_input else "part-"
+        for partitions in groups:
+            prefix = f"{stem_of(partitions[0][0].file)}-" if self.by_input else "part-"
             if spare:
                 names.append(spare.pop())
             else:
                 names.append(numbered(prefix, following[prefix], self.digits))
                 following[prefix] += 1
-            self.units[names[-1]] = splits
+            self.units[names[-1]] = partitions
         self.units = dict(sorted(self.units.items()))
         return names
-
-    def update(self, source: Source, new: Collection[str], changed: Collection[str]) -> list[str]:
-        """Plan again what the `changed` files touch, and append the `new` ones. Gives the units to redo."""
-        stale = [name for name, splits in self.units.items() if any(split.file.name in changed for split in splits)]
-        # Only whole files share a unit, so none of these has a part in a unit that stays.
-        again = {*changed, *(split.file.name for name in stale for split in self.units.pop(name))}
-        added = self.add(source.plan(again), stale) if again else []
-        added += self.add(source.plan(new)) if new else []
-        return [*stale, *added]
-
-    def set_apart(self, unit: str, file: str | None) -> bool:
-        """Move `file` from `unit` to a unit of its own, so that its loss spares the rest. True if that was needed."""
-        bad = tuple(split for split in self.units[unit] if split.file.name == file)
-        if not bad or len(bad) == len(self.units[unit]):
-            return False
-        self.units[unit] = tuple(split for split in self.units[unit] if split not in bad)
-        self.add([bad])
-        return True

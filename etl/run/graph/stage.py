@@ -1,11 +1,11 @@
-"""Sources and stages: the steps of a graph whose options a job can record and compare."""
+"""Stages: the steps of a graph that transform and reject rows, and whose options a job can record and compare."""
 
 from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, overload
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar
 
 import dask
 import dask.dataframe as dd
@@ -13,66 +13,9 @@ import pandas as pd
 import pyarrow as pa
 
 from etl.base import rows
-from etl.base.inputs import InputFile, Split
-
-if TYPE_CHECKING:
-    from etl.run.write.passes import Passes
-
-Splits: TypeAlias = tuple[Split, ...]
-"""What one partition reads."""
-Reader: TypeAlias = Callable[[Splits, list[str]], pa.Table]
-
-
-class Source(ABC):
-    """Files, and how they divide into partitions. It stays on the driver, and only its reader goes to workers."""
-
-    label: str
-    """What the user named, for a message."""
-    files: Sequence[InputFile]
-    schema: pa.Schema
-    """The columns of the data, without the ledger's."""
-    text_column: str | None = None
-    are_input_rows: bool = True
-    """False where rows were made of other rows, which are counted already."""
-
-    @abstractmethod
-    def options(self) -> dict[str, Any]:
-        """What decides the rows, besides the files."""
-
-    @abstractmethod
-    def plan(self, only: Collection[str] | None = None) -> list[Splits]:
-        """The partitions of all files, or of those named in `only`. It must not depend on the workers."""
-
-    @abstractmethod
-    def reader(self) -> Reader:
-        """A small, picklable function from splits and column names to those columns and the ledger's."""
-
-    def require(self, column: str, option: str) -> None:
-        """Refuse now if a file is known to lack `column`, which the user named with `option`."""
-        if column not in self.schema.names:
-            raise rows.no_such_column(self.files[0].name, column, self.schema.names, option)
-
-    def notes(self) -> list[str]:
-        return []
-
-    def as_planned(self, options: Mapping[str, Any]) -> Source:
-        """The same source, at the versions that an earlier run with these job `options` pinned."""
-        return self
-
-    def with_row_bytes(self, size: int) -> Source:
-        """The same source, in partitions that stay small when each row grows to `size` bytes."""
-        return self
-
-    def for_names_by_input(self) -> Source:
-        """The same source, with no partition that spans files."""
-        return self
-
-    def frame(self, plan: Sequence[Splits] | None = None) -> dd.DataFrame:
-        # Dask needs a partition even where the files hold nothing.
-        partitions = _Plan((self.plan() if plan is None else plan) or [()])
-        meta = rows.to_frame(rows.with_ledger(self.schema.empty_table()))
-        with dask.config.set({"dataframe.convert-string": False}):
-            return dd.from_map(Read(self, list(meta.columns)), partitions, meta=meta, label="read")
+from etl.base.errors import UsageError
+from etl.run.graph import expressions
+from etl.run.graph.expressions import GraphObject, StageNode, each_partition
 
 
 class Stage(ABC):
@@ -102,6 +45,10 @@ class Stage(ABC):
         """The size that it gives even the smallest row."""
         return 0
 
+    def resources(self) -> Mapping[str, float]:
+        """The Dask resources that its tasks need."""
+        return {}
+
     def method(self) -> str | None:
         """The fast method in use, for a stage that checks it against a reference and may raise `UnsoundError`."""
         return None
@@ -111,6 +58,10 @@ class Stage(ABC):
         return self
 
     def notes(self) -> list[str]:
+        return []
+
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        """Notes on the `counts` of a finished job."""
         return []
 
     def about(self) -> dict[str, Any]:
@@ -124,125 +75,98 @@ class Stage(ABC):
 
     def lift_beside(self, frame: dd.DataFrame, *others: Any) -> dd.DataFrame:
         """Apply this stage to each partition, and give it the same partition of the dataframes among `others`."""
-        meta = rows.to_frame(self.result_schema(empty_table(frame)).empty_table())
-        return each_partition(Apply(self), frame, *others, meta=meta, label=self.name)
+        frame = with_marks(frame)
+        return each_partition(Apply(self), frame, *others, meta=self._meta(frame), label=self.name, kind=StageNode)
+
+    def _meta(self, frame: dd.DataFrame) -> pd.DataFrame:
+        return rows.to_frame(self.result_schema(empty_table(frame)).empty_table())
 
 
-class CorpusStage(Stage):
-    """A stage whose result for one partition depends on others.
-
-    Its dataframe is an ordinary lazy one. A sink looks behind that, and has the stage `run` in passes that commit.
-    """
+class WideStage(Stage):
+    """A stage whose result for one partition depends on others."""
 
     moves_rows: ClassVar[bool] = True
     """False if every row stays in its partition."""
 
     @abstractmethod
     def lazily(self, frame: dd.DataFrame) -> dd.DataFrame:
-        """The result as one graph, for `compute` and the like."""
-
-    @abstractmethod
-    def run(self, frame: dd.DataFrame, passes: Passes) -> dd.DataFrame:
-        """Run what passes it needs, and give the result as partitions that are each made in one task."""
+        """The result as one graph with as many partitions, for `compute` and the like."""
 
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
         raise TypeError(f"{self.name} cannot work on one partition alone")
 
     def lift(self, frame: dd.DataFrame, *shared: Any) -> dd.DataFrame:
-        result = self.lazily(frame)
-        # This moves nothing. Without it, Dask sees several roots behind the result, and aligns a later `df[mask]` or
-        # `assign` by a shuffle on the index.
-        result = result.repartition(npartitions=result.npartitions)
-        return each_partition(ResultOf(self, frame), result, meta=result._meta, label=self.name)
+        frame = with_marks(frame)
+        return expressions.all_partitions(Expand(self), frame, self._meta(frame))
 
 
-def each_partition(step: Any, frame: dd.DataFrame, *others: Any, meta: pd.DataFrame, label: str) -> dd.DataFrame:
-    return frame.map_partitions(
-        step, *others, meta=meta, enforce_metadata=False, align_dataframes=False, clear_divisions=True, token=label
-    )
-
-
-def side_frame(read: Callable[[Any], pa.Table], plan: Iterable[Any], schema: pa.Schema) -> dd.DataFrame:
-    """A partition of `read` for each item in `plan`. It holds what a stage needs beside the job's rows."""
-    with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_map(ReadBeside(read), _Plan(plan), meta=rows.to_frame(schema.empty_table()), label="beside")
-
-
-def empty_table(frame: dd.DataFrame) -> pa.Table:
-    return rows.with_ledger(rows.to_table(frame._meta))
-
-
-class GraphStep:
-    """A callable in a Dask graph. Its token spares Dask from hashing what it holds at every rewrite."""
-
-    def __init__(self) -> None:
-        self._token = uuid.uuid4().hex
-
-    def __dask_tokenize__(self) -> str:
-        return self._token
-
-
-class Read(GraphStep):
-    def __init__(self, source: Source, columns: list[str]) -> None:
-        super().__init__()
-        self.source: Source | None = source
-        self._reader, self._columns = source.reader(), columns
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "source": None}
-
-    def __call__(self, splits: Splits, columns: list[str] | None = None) -> pd.DataFrame:
-        wanted = self._columns if columns is None else columns
-        table = self._reader(splits, [name for name in wanted if name not in rows.LEDGER.names])
-        return rows.to_frame(table.select(wanted))
-
-
-class Apply(GraphStep):
+class Apply(GraphObject):
     def __init__(self, stage: Stage) -> None:
         super().__init__()
         self.stage = stage
 
     def __call__(self, frame: pd.DataFrame, *shared: Any) -> pd.DataFrame:
-        return rows.to_frame(self.stage.apply(rows.with_ledger(rows.to_table(frame)), *shared))
+        result = rows.to_frame(self.stage.apply(rows.with_ledger(rows.to_table(frame)), *shared))
+        if not self.stage.merges_rows and pd.api.types.is_integer_dtype(frame.index):
+            # pandas aligns by the index when a column from before the stage is assigned after it.
+            result.index = frame.index.rename(None)
+        return result
 
 
-class ReadBeside(GraphStep):
-    def __init__(self, read: Callable[[Any], pa.Table]) -> None:
+class Expand(GraphObject):
+    """Builds the lazy graph of a wide stage. Dask asks more than once, and must get the same keys each time."""
+
+    def __init__(self, stage: WideStage) -> None:
         super().__init__()
-        self._read = read
-
-    def __call__(self, item: Any) -> pd.DataFrame:
-        return rows.to_frame(self._read(item))
-
-
-class ResultOf(GraphStep):
-    """Changes nothing. It tells a sink, on the driver, that the graph before it is `stage` applied to `frame`."""
-
-    def __init__(self, stage: CorpusStage, frame: dd.DataFrame) -> None:
-        super().__init__()
-        self.stage, self.frame = stage, frame
+        self.stage = stage
+        self._built: dict[str, dd.DataFrame] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "frame": None}
+        return {**vars(self), "_built": {}}
 
-    def __call__(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def __call__(self, frame: dd.DataFrame) -> dd.DataFrame:
+        name = expressions.name_of(frame.expr)
+        if name not in self._built:
+            self._built[name] = self.stage.lazily(frame)
+        return self._built[name]
+
+
+def empty_table(frame: dd.DataFrame) -> pa.Table:
+    return rows.with_ledger(rows.to_table(with_marks(frame)._meta))
+
+
+def with_marks(frame: Any) -> dd.DataFrame:
+    """`frame` with the ledger's columns back, where choosing columns left them out or a merge gave them suffixes."""
+    if not isinstance(frame, dd.DataFrame):
+        raise UsageError(
+            f"Expected a Dask dataframe, not {type(frame).__name__}. Use etl.read, or dask.dataframe.from_pandas."
+        )
+    columns = list(frame.columns)
+    suffixed = [f"{name}".removeprefix(rows.REASON) for name in columns if f"{name}".startswith(rows.REASON)]
+    suffixes = [end for end in suffixed if all(name + end in columns for name in rows.LEDGER.names)]
+    if any(suffixes):
+        others = [name + end for end in suffixes[1:] for name in rows.BOOKKEEPING if name + end in columns]
+        first = {name + suffixes[0]: name for name in rows.BOOKKEEPING if name + suffixes[0] in columns}
+        return frame.drop(columns=others).rename(columns=first)
+    if suffixes or not expressions.is_projection(frame.expr):
         return frame
+    before = with_marks(expressions.frame_of(frame.expr.frame))
+    if not {*columns, *rows.LEDGER.names} <= set(before.columns):
+        return frame
+    return before[list(dict.fromkeys([*columns, *rows.LEDGER.names]))]
 
 
-class _Plan(GraphStep, Sequence[Splits]):
-    def __init__(self, partitions: Iterable[Splits]) -> None:
-        super().__init__()
-        self._partitions = list(partitions)
+def kept(frame: dd.DataFrame) -> dd.DataFrame:
+    """The rows that no stage has rejected, without etl's own columns. It is for plain Dask, which knows of neither.
 
-    def __len__(self) -> int:
-        return len(self._partitions)
+    >>> docs = etl.read("corpus/").pipe(etl.filter_text, min_chars=200)
+    >>> list(etl.kept(docs).compute().columns)
+    ['text', 'url']
+    """
+    frame = with_marks(frame)
+    return frame.map_partitions(_kept, meta=_kept(frame._meta), enforce_metadata=False)
 
-    def __iter__(self) -> Iterator[Splits]:
-        return iter(self._partitions)
 
-    @overload
-    def __getitem__(self, index: int) -> Splits: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Splits]: ...
-    def __getitem__(self, index: int | slice) -> Splits | Sequence[Splits]:
-        return self._partitions[index]
+def _kept(frame: pd.DataFrame) -> pd.DataFrame:
+    live = frame[frame[rows.REASON].isna()] if rows.REASON in frame.columns else frame
+    return live.drop(columns=list(rows.BOOKKEEPING), errors="ignore")

@@ -1,9 +1,29 @@
 """What an output stores: its records, its lease, and what a second run or an audit makes of them. No Dask."""
 
-from etl.run.output import audit
+from etl.run.output import audit, rerun
 from etl.run.output.controls import Controls
-from etl.run.output.folder import JOB, Folder
-from etl.run.output.records import DataFile, Rows
+from etl.run.output.folder import JOB, FileWriter, Folder
+from etl.run.output.progress import Progress
+from etl.run.output.records import DataFile, Job, Receipt, Rows, Totals, shard_unit
+from etl.run.output.run import Outcome, Run
 from etl.run.output.summary import Summary, lines_of
 
-__all__ = ["JOB", "Controls", "DataFile", "Folder", "Rows", "Summary", "audit", "lines_of"]
+__all__ = [
+    "JOB",
+    "Controls",
+    "DataFile",
+    "FileWriter",
+    "Folder",
+    "Job",
+    "Outcome",
+    "Progress",
+    "Receipt",
+    "Rows",
+    "Run",
+    "Summary",
+    "Totals",
+    "audit",
+    "lines_of",
+    "rerun",
+    "shard_unit",
+]

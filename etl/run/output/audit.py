@@ -11,7 +11,7 @@ from etl.base.errors import InputError, OutputError
 from etl.base.sizes import MIB
 from etl.base.storage import Entry, Location, concurrently
 from etl.run.output import rerun
-from etl.run.output.folder import JOB, MANIFEST, Folder
+from etl.run.output.folder import FAILURE, JOB, MANIFEST, Folder
 from etl.run.output.lease import Lease, holders
 from etl.run.output.records import DataFile, Receipt, Totals
 from etl.run.output.summary import Summary, summary_of_manifest, summary_of_totals
@@ -59,6 +59,8 @@ def status(folder: Folder) -> Summary:
     notes = [f"{len(receipts):,} of {job.units:,} units are done"] if job.units and len(receipts) <= job.units else []
     if MANIFEST in state:
         notes.append("files of the manifest are missing or have changed; `etl verify` names them")
+    if FAILURE in state and not driver:
+        notes.append(f"the last run failed: {(folder.state / FAILURE).read().decode()}")
     notes.append(f"process {driver.pid} on {driver.host} is at work" if driver else "run the same command to resume")
     return summary_of_totals(Totals(receipts), job.command, str(folder), "running" if driver else "unfinished", notes)
 
@@ -100,11 +102,13 @@ def verify(folder: Folder, repair: bool = False, inspect: Inspect | None = None)
 
     of_state, every = set(ledgers), [*files, *ledgers]
     damaged = {file.name: fault for file, fault in zip(every, concurrently(check, every), strict=True) if fault}
-    foreign = rerun.foreign_files(data, folder.job(), {file.name for file in files} if MANIFEST in state else None)
+    job, listed = folder.job(), {file.name for file in files} if MANIFEST in state else None
+    foreign = rerun.foreign_files(data, job, listed, job.names if folder.single else None)
     if repair and damaged:
 
         def is_damaged(receipt: Receipt) -> bool:
-            return folder.single in damaged or any(f and f.name in damaged for f in (*receipt.files, receipt.rejects))
+            grown = folder.single in damaged or folder.single_validation in damaged
+            return grown or any(file and file.name in damaged for file in (*receipt.files, receipt.rejects))
 
         with Lease(folder):
             folder.withdraw([receipt for receipt in folder.receipts(state) if is_damaged(receipt)])

@@ -4,31 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
+
+from etl.base.options import option
 
 
 @dataclass(frozen=True)
 class Controls:
-    overwrite: bool = False
-    """Delete what an earlier job wrote, and start again."""
-    skip: bool = False
-    """Accept the loss of units that keep failing."""
-    dry_run: bool = False
+    digits: int | None = option(None, "At least this many digits in file names.", range(1, 13))
+    skip: bool = option(False, "Accept the loss of units that keep failing.")
+    overwrite: bool = option(False, "Delete what an earlier job wrote, and start again.")
+    dry_run: bool = option(False, "Check and plan, but write nothing.")
     job_id: str | None = None
     """The user's word that their own code and data are the same as in the earlier run with this id."""
-    digits: int | None = None
-    """The least number of digits in the names of data files."""
     progress: bool = True
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
-
-
-class ControlOptions(TypedDict, total=False):
-    """`Controls` as the keyword arguments of a sink."""
-
-    overwrite: bool
-    skip: bool
-    dry_run: bool
-    job_id: str | None
-    digits: int | None
-    progress: bool
-    storage_options: Mapping[str, Any] | None

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -19,31 +19,12 @@ import zstandard
 from etl.base.errors import OutputError, StorageError
 from etl.base.storage import Entry, Location, Where, Write, concurrently
 from etl.run.output.records import FORMAT, DataFile, Job, Manifest, Receipt, Rows
+from etl.run.output.upgrade import upgraded
 
 T = TypeVar("T")
 JOB, MANIFEST, RECEIPTS, REJECTS = "job.json", "manifest.json", "receipts/", "rejects/"
+FAILURE = "failure.txt"
 LEASES, SCRATCH, STAGING, UNSOUND = "leases/", "tmp/", "staging/", "unsound/"
-
-
-_lease: ContextVar[Location | None] = ContextVar("etl_lease", default=None)
-
-
-@contextmanager
-def under_lease(file: Location | None) -> Iterator[None]:
-    """Let a task publish only while its driver's lease is there.
-
-    Dask cannot stop a task that is running, so one from an interrupted run could otherwise write into the next job.
-    """
-    token = _lease.set(file)
-    try:
-        yield
-    finally:
-        _lease.reset(token)
-
-
-def _refuse_if_abandoned() -> None:
-    if (file := _lease.get()) and not file.stat():
-        raise StorageError(f"Cannot write under the lease {file}: the run that held it has ended.", writing=True)
 
 
 class FileWriter(io.RawIOBase):
@@ -77,6 +58,11 @@ class Folder:
     state: Location
     single: str | None = None
     """The name of the only data file, for an output that shares `root` with other things."""
+    lease: Location | None = None
+    """While a job runs, its lease. Nothing is published or withdrawn once that is gone.
+
+    Dask cannot stop a running task, so one from an interrupted run could otherwise write into the next job.
+    """
 
     @classmethod
     def at(cls, out: Where, storage_options: Mapping[str, Any] | None = None) -> Folder:
@@ -104,6 +90,11 @@ class Folder:
         """A place for pieces between passes. It is emptied when the job completes."""
         return self.state / STAGING.rstrip("/")
 
+    @property
+    def single_validation(self) -> str:
+        """The file beside a single one that takes the held-out rows: `a.validation.jsonl` for `a.jsonl`."""
+        return re.sub(r"(?i)(\.[^.]+(\.zst)?)$", r".validation\1", self.single or "", count=1)
+
     def holds(self, path: str) -> bool:
         """Whether `path` lies in this output, as written or through a link."""
         places = [str(self), str(self.state)]
@@ -115,8 +106,8 @@ class Folder:
     def listing(self) -> tuple[dict[str, Entry], dict[str, Entry]]:
         """The data files and the state files, from one listing."""
         if self.single:
-            entry = (self.root / self.single).stat()
-            return ({self.single: entry} if entry else {}), self.state.listing()
+            entries = {name: (self.root / name).stat() for name in (self.single, self.single_validation)}
+            return {name: entry for name, entry in entries.items() if entry}, self.state.listing()
         found = self.root.listing()
         state = {name.removeprefix(".etl/"): entry for name, entry in found.items() if name.startswith(".etl/")}
         return {name: entry for name, entry in found.items() if not name.startswith(".etl/")}, state
@@ -126,7 +117,7 @@ class Folder:
         """Write the data file `name`, which appears only if the block ends without an error."""
         with (self.root / name).publish(self.state / SCRATCH) as write:
             yield FileWriter(name, write)
-            _refuse_if_abandoned()
+            self.check_lease()
 
     def commit(
         self,
@@ -146,7 +137,7 @@ class Folder:
         Each reject has at least `source`, `position`, `reason` and `detail`. `unlisted` counts rejected rows
         that cannot be named one by one.
         """
-        _refuse_if_abandoned()
+        self.check_lease()
         reasons = Counter(unlisted or {})
         packed, lines = io.BytesIO(), 0
         with zstandard.ZstdCompressor(write_checksum=True).stream_writer(packed, closefd=False) as stream:
@@ -183,14 +174,26 @@ class Folder:
             if receipt.rejects:
                 (self.state / receipt.rejects.name).delete()
 
+        self.check_lease()
         (self.state / MANIFEST).delete()
         concurrently(undo, receipts, local=self.root.is_local)
+
+    def check_lease(self) -> None:
+        if self.lease and not self.lease.stat():
+            raise StorageError(
+                f"Cannot write to {self}: this run has ended, or another etl took over while it was stalled. "
+                "Run the same command again.",
+                writing=True,
+            )
 
     def save(self, name: str, data: bytes) -> None:
         (self.state / name).write(data, self.state / SCRATCH)
 
+    def has_manifest(self) -> bool:
+        return (self.state / MANIFEST).stat() is not None
+
     def job(self) -> Job:
-        return self._load(JOB, Job)
+        return upgraded(self._load(JOB, Job))
 
     def manifest(self) -> Manifest:
         return self._load(MANIFEST, Manifest)

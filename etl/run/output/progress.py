@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from etl.base.secrets import printable
 from etl.base.sizes import format_count, format_seconds, format_size
 from etl.run.output.records import Totals
 
@@ -66,7 +67,7 @@ class Progress:
             named = ", ".join(f"{reason} {format_count(rejected[reason])}" for reason in commonest[:3])
             parts.append(f"rejected: {named}{', ...' if commonest[3:] else ''}")
         share = min(1.0, self.done / self.total) if self.total else None
-        return share, " | ".join([self.status, *parts] if self.status else parts)
+        return share, printable(" | ".join([self.status, *parts] if self.status else parts))
 
     def _follow(self) -> None:
         live = _in_notebook() or sys.stderr.isatty()

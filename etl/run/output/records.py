@@ -8,13 +8,15 @@ from typing import Any
 
 from msgspec import Struct
 
-FORMAT = 1
+FORMAT = 2
 
 
-class Input(Struct, frozen=True):
+class Input(Struct, frozen=True, omit_defaults=True):
     path: str
     bytes: int
     version: str
+    fingerprint: str = ""
+    """For some local files, a hash of a few blocks. It recognizes a copy, which has another version."""
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -29,6 +31,8 @@ class Job(Struct, frozen=True, kw_only=True):
     """A regular expression for the data files that this job may write, and so delete."""
     own_code: bool = False
     job_id: str | None = None
+    begun_in_format: int = FORMAT
+    """A job goes on dividing its work as the release that began it did."""
     units: int | None = None
     plan: Any = None
     """How the work is divided, in whatever form the job needs to divide it the same way again."""
@@ -95,10 +99,18 @@ class Manifest(Struct, frozen=True, kw_only=True):
     rejects: list[DataFile] = []
 
 
+def shard_unit(number: int) -> str:
+    """The name of the unit that commits a shard. These names sort by number."""
+    return f"shard-{number:09d}"
+
+
 class Totals:
     """The running sum of receipts."""
 
     def __init__(self, receipts: Iterable[Receipt] = ()) -> None:
+        self.reset(receipts)
+
+    def reset(self, receipts: Iterable[Receipt]) -> None:
         self.kept = self.files = self.bytes = self.units = 0
         self.rejected: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()

@@ -11,6 +11,7 @@ from etl.base.errors import OutputError
 from etl.base.sizes import plural
 from etl.base.storage import Entry
 from etl.run.output.records import DataFile, Job, Receipt
+from etl.run.output.upgrade import compared_options
 
 START_AGAIN = "Pass --overwrite to start again, or choose another output."
 
@@ -27,7 +28,7 @@ def refuse_other_job(previous: Job, job: Job, out: str, growing: Collection[str]
             )
         if previous.job_id != job.job_id:
             raise OutputError(f"{out} has job_id {previous.job_id!r}, and this run has {job.job_id!r}. {START_AGAIN}")
-    for name in dict.fromkeys([*job.options, *previous.options]):
+    for name in compared_options(previous, job):
         old, new = previous.options.get(name), job.options.get(name)
         grew = name in growing and old is not None and new is not None and new > old
         if _essence(old) != _essence(new) and not grew:
@@ -35,7 +36,7 @@ def refuse_other_job(previous: Job, job: Job, out: str, growing: Collection[str]
                 old, new = (
                     {k: v for k, v in one.items() if other.get(k) != v} for one, other in ((old, new), (new, old))
                 )
-            option = name.replace("_", "-")
+            option = name if "." in name else name.replace("_", "-")
             raise OutputError(
                 f"{out} was written with {option} {_shown(old)}, and this run has {option} {_shown(new)}. {START_AGAIN}"
             )
@@ -55,9 +56,13 @@ def foreign_files(
 ) -> list[str]:
     """The files that no earlier job wrote. `complete` holds the names in the manifest, if there is one.
 
-    Hidden files, such as those of a file browser or git, disturb no reader and are left alone.
+    Hidden files, such as those of a file browser or git, disturb no reader and are left alone. So are the neighbours
+    of a single file, for which `single` is the regular expression of what the job writes.
     """
-    visible = [name for name in data if name == single or not any(part.startswith(".") for part in name.split("/"))]
+    if single:
+        visible = [name for name in data if re.fullmatch(single, name)]
+    else:
+        visible = [name for name in data if not any(part.startswith(".") for part in name.split("/"))]
     if previous is None:
         return visible
     # Only numbered files are in a manifest. A job may write others, such as a data set card.

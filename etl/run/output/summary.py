@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from etl.base.counters import is_counter
+from etl.base.secrets import printable
 from etl.base.sizes import format_count, format_seconds, format_size, plural
 from etl.run.output.records import Manifest, Rows, Totals
 
@@ -40,7 +42,7 @@ class Summary:
 
     def __repr__(self) -> str:
         head = f"{self.command} {self.status}: {self.output}"
-        return "\n".join([head, *(f"  {label:<9}{text}" for label, text in lines_of(self))])
+        return printable("\n".join([head, *(f"  {label:<9}{text}" for label, text in lines_of(self))]))
 
     def _repr_html_(self) -> str:
         left = 'style="text-align:left"'
@@ -88,6 +90,8 @@ def lines_of(summary: Summary) -> list[tuple[str, str]]:
         if "padding" in summary.counts:
             text += f", {summary.counts['padding'] / max(1, summary.counts['padding'] + summary.tokens):.1%} padding"
         lines.append(("tokens", text))
+    if counters := [f"{name} {count:,}" for name, count in sorted(summary.counts.items()) if is_counter(name)]:
+        lines.append(("counted", ", ".join(counters)))
     if summary.files:
         lines.append(("files", f"{summary.files:,} ({format_size(summary.bytes)})"))
     if summary.seconds and summary.status == "complete":

@@ -1,1 +1,19 @@
-"""Tasks in flight."""
+"""Tasks in flight, under one policy for retries, outages and lost workers. Dask is imported when the first one runs."""
+
+from etl.run.schedule.outage import on_driver
+from etl.run.schedule.scheduler import TASKS_PER_THREAD, Scheduler, open_scheduler
+from etl.run.schedule.tasks import Call, Ended, Failure, Task, refuse_failures
+from etl.run.schedule.units import run_units
+
+__all__ = [
+    "TASKS_PER_THREAD",
+    "Call",
+    "Ended",
+    "Failure",
+    "Scheduler",
+    "Task",
+    "on_driver",
+    "open_scheduler",
+    "refuse_failures",
+    "run_units",
+]

@@ -1,4 +1,7 @@
-"""One local file, grown unit by unit. Receipts hold its offsets, and it gets its name last."""
+"""One local file, grown unit by unit. Receipts hold its offsets, and it gets its name last.
+
+With a validation split, the held-out rows grow a second file beside it.
+"""
 
 from __future__ import annotations
 
@@ -8,72 +11,110 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from etl.base import rows
 from etl.base.errors import OutputError
 from etl.base.retry import explained
 from etl.base.uploads import sync_folder
-from etl.run.output.protocol import Run
-from etl.run.output.records import DataFile
+from etl.run.graph.ledger import Tally
+from etl.run.output import DataFile, Receipt, Run
+
+PREFIX = "part-"
 
 
-class GrowingFile:
-    def __init__(self, run: Run) -> None:
+class GrowingFiles:
+    def __init__(self, run: Run, has_validation: bool) -> None:
         assert run.folder.single
         self._run = run
-        self._final = Path(run.folder.root.url, run.folder.single)
-        self._path = Path(run.folder.staging.url, "data.partial")
-        self._size = 0
-        if self._final.exists() and not run.is_finished:
-            self._refuse_if_edited()
+        self._files = {False: _File(run, run.folder.single, None)}
+        if has_validation:
+            self._files[True] = _File(run, run.folder.single_validation, rows.VALIDATION)
+
+    def refuse_if_edited(self) -> None:
+        """Cutting a file that the user has changed since would tear its lines and lose their work."""
+        for file in self._files.values():
+            if file.final.exists() and not file.holds(self._receipts()):
+                raise OutputError(f"{file.final} has changed since etl wrote it. Move it away, and run this again.")
 
     def rewind(self) -> None:
-        """Go back to the end of the last unit that has all its bytes and all its predecessors."""
-        with explained(f"write {self._path}"):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            if self._final.exists():
-                self._final.replace(self._path)
-            self._path.touch()
-            present, self._size = self._path.stat().st_size, 0
-            units = sorted(self._run.receipts)
-            for number, unit in enumerate(units):
-                start, stop = self._run.receipts[unit].state["bytes"]
-                if int(unit.rpartition("-")[2]) != number or start != self._size or stop > present:
-                    self._run.withdraw(units[number:])
-                    break
-                self._size = stop
-            os.truncate(self._path, self._size)
+        """Go back to the end of the last unit that has all its bytes and all its predecessors, and is not a last."""
+        self.reopen()
+        receipts, standing = self._receipts(), 0
+        for number, receipt in enumerate(receipts):
+            is_next = int(receipt.unit.removeprefix(PREFIX)) == number and not receipt.state["last"]
+            if not is_next or not all(file.is_continued_by(receipt) for file in self._files.values()):
+                break
+            standing += 1
+            for file in self._files.values():
+                file.size = file.span_in(receipt)["bytes"][1]
+        self._run.withdraw(receipt.unit for receipt in receipts[standing:])
+        for file in self._files.values():
+            with explained(f"write {file.partial}"):
+                os.truncate(file.partial, file.size)
 
-    def _refuse_if_edited(self) -> None:
-        """Cutting a file that the user has changed since would tear its lines and lose their work."""
-        end = max((receipt.state["bytes"][1] for receipt in self._run.receipts.values()), default=None)
-        edited = OutputError(f"{self._final} has changed since etl wrote it. Move it away, and run this again.")
-        if end is not None and self._final.stat().st_size != end:
-            raise edited
-        with self._final.open("rb") as file:
-            for receipt in self._run.receipts.values():
-                start, stop = receipt.state["bytes"]
+    def reopen(self) -> None:
+        """The files lose their names before any receipt goes."""
+        for file in self._files.values():
+            with explained(f"write {file.partial}"):
+                file.partial.parent.mkdir(parents=True, exist_ok=True)
+                if file.final.exists():
+                    file.final.replace(file.partial)
+                file.partial.touch()
+            file.size = 0
+
+    def append(self, unit: str, written: tuple[Mapping[bool, tuple[bytes, int]], Tally, dict[str, Any]]) -> None:
+        """Add a unit's bytes and rows, given by whether they are held out, and then commit it."""
+        data, tally, details = written
+        self._run.folder.check_lease()
+        state = dict(details["state"])
+        for held_out, file in self._files.items():
+            span = file.append(*data.get(held_out, (b"", 0)))
+            state |= {file.side: span} if file.side else span
+        self._run.commit(unit, **tally.details(), methods=details["methods"], state=state)
+
+    def close(self) -> list[DataFile]:
+        return [file.close(self._receipts()) for file in self._files.values() if file.size]
+
+    def _receipts(self) -> list[Receipt]:
+        return [receipt for unit, receipt in sorted(self._run.receipts.items()) if unit.startswith(PREFIX)]
+
+
+class _File:
+    def __init__(self, run: Run, name: str, side: str | None) -> None:
+        self.side, self.size = side, 0
+        self.final = Path(run.folder.root.url, name)
+        self.partial = Path(run.folder.staging.url, f"{side or 'data'}.partial")
+
+    def span_in(self, receipt: Receipt) -> dict[str, Any]:
+        return receipt.state[self.side] if self.side else receipt.state
+
+    def is_continued_by(self, receipt: Receipt) -> bool:
+        start, stop = self.span_in(receipt)["bytes"]
+        return bool(start == self.size and stop <= self.partial.stat().st_size)
+
+    def holds(self, receipts: list[Receipt]) -> bool:
+        spans = list(map(self.span_in, receipts))
+        if spans and self.final.stat().st_size != max(span["bytes"][1] for span in spans):
+            return False
+        with self.final.open("rb") as file:
+            for span in spans:
+                start, stop = span["bytes"]
                 file.seek(start)
-                if hashlib.sha256(file.read(stop - start)).hexdigest() != receipt.state["sha256"]:
-                    raise edited
+                if hashlib.sha256(file.read(stop - start)).hexdigest() != span["sha256"]:
+                    return False
+        return True
 
-    def append(self, unit: str, data: bytes, rows: int, details: Mapping[str, Any]) -> None:
-        """Add a unit's bytes, and then commit it with these `details`."""
-        self._run.check_lease()
-        with explained(f"write {self._path}"), self._path.open("ab") as file:
+    def append(self, data: bytes, count: int) -> dict[str, Any]:
+        with explained(f"write {self.partial}"), self.partial.open("ab") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        state = {**details["state"], "bytes": [self._size, self._size + len(data)], "rows": rows}
-        state["sha256"] = hashlib.sha256(data).hexdigest()
-        self._size += len(data)
-        self._run.record(self._run.folder.commit(unit, **{**details, "state": state}))
+        self.size += len(data)
+        return {"bytes": [self.size - len(data), self.size], "rows": count, "sha256": hashlib.sha256(data).hexdigest()}
 
-    def close(self) -> list[DataFile]:
-        if not self._size:
-            return []
-        with explained(f"write {self._final}"):
-            with self._path.open("rb") as file:
+    def close(self, receipts: list[Receipt]) -> DataFile:
+        with explained(f"write {self.final}"):
+            with self.partial.open("rb") as file:
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            self._path.replace(self._final)
-            sync_folder(self._final.parent)
-        rows = sum(receipt.state["rows"] for receipt in self._run.receipts.values())
-        return [DataFile(self._final.name, self._size, sha256, rows)]
+            self.partial.replace(self.final)
+            sync_folder(self.final.parent)
+        return DataFile(self.final.name, self.size, sha256, sum(self.span_in(receipt)["rows"] for receipt in receipts))

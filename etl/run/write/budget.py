@@ -15,21 +15,11 @@ import numpy.typing as npt
 
 from etl.base.errors import UsageError
 from etl.base.sizes import parse_count
-from etl.run.graph.stage import Splits
-from etl.run.output.controls import ControlOptions
+from etl.run.graph.source import Splits
 
 ORDERS = ("shuffled", "source")
 # How many streams are read side by side. Workers keep a cursor on each.
 STREAMS_AT_ONCE = 8
-
-
-class BudgetOptions(ControlOptions, total=False):
-    """`Budget` and `Controls` as the keyword arguments of a sink."""
-
-    tokens: int | str | None
-    order: str
-    weights: Sequence[float] | None
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -48,14 +38,12 @@ class Budget:
             raise UsageError("Weights are shares of a budget. Give the budget with tokens=.")
 
     @classmethod
-    def among(cls, options: Mapping[str, Any]) -> tuple[Budget, dict[str, Any]]:
-        """The budget in a sink's keyword arguments, and the arguments that are left."""
-        rest = dict(options)
-        tokens, weights = rest.pop("tokens", None), rest.pop("weights", None)
-        order, seed = rest.pop("order", "source"), rest.pop("seed", 0)
+    def take(cls, options: dict[str, Any]) -> Budget:
+        """Move the budget out of a sink's keyword arguments."""
+        tokens, weights = options.pop("tokens", None), options.pop("weights", None)
+        order, seed = options.pop("order", cls.order), options.pop("seed", cls.seed)
         count = None if tokens is None else parse_count(tokens)
-        mix = None if weights is None else tuple(map(float, weights))
-        return cls(count, order, mix, seed if order == "shuffled" else 0), rest
+        return cls(count, order, None if weights is None else tuple(map(float, weights)), seed)
 
     def fractions(self, inputs: int) -> list[Fraction]:
         """Each input's part of the budget. Fractions keep 0.7 of 1,000 at exactly 700."""
@@ -67,15 +55,15 @@ class Budget:
         return [weight / sum(exact) for weight in exact]
 
 
-def shuffled(partitions: Sequence[Splits], seed: int) -> list[Splits]:
-    """A seeded order over all partitions, in which those of one compressed stream still come front to back."""
-    runs: dict[str | int, deque[Splits]] = {}
+def shuffled(partitions: Sequence[Splits], seed: int) -> list[int]:
+    """A seeded order of the partitions' numbers, in which those of one compressed stream still come front to back."""
+    runs: dict[str | int, deque[int]] = {}
     for index, splits in enumerate(partitions):
-        runs.setdefault(splits[0].file.name if splits and splits[0].sequential else index, deque()).append(splits)
+        runs.setdefault(splits[0].file.name if splits and splits[0].sequential else index, deque()).append(index)
     waiting = list(runs.values())
     random.Random(seed).shuffle(waiting)
-    order: list[Splits] = []
-    turns: deque[deque[Splits]] = deque()
+    order: list[int] = []
+    turns: deque[deque[int]] = deque()
     while waiting or turns:
         run = waiting.pop() if waiting and len(turns) < STREAMS_AT_ONCE else turns.popleft()
         order.append(run.popleft())

@@ -7,231 +7,275 @@ commits one more receipt, which takes back the rows and tokens that it counted: 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from itertools import count
+from typing import Any
 
 import dask.dataframe as dd
-import msgspec
 import pyarrow as pa
 
 from etl.base import rows
-from etl.base.errors import InputError
+from etl.base.counters import is_counter
 from etl.base.sizes import MIB
-from etl.run.cluster.connect import active_cluster
-from etl.run.graph.exchange import map_numbered
-from etl.run.graph.ledger import TAP_UNIT, Settled
+from etl.base.storage import concurrently
 from etl.run.graph.pipeline import Pipeline
-from etl.run.graph.stage import Splits, Stage, empty_table, side_frame
-from etl.run.output.folder import Folder
-from etl.run.output.protocol import Run
-from etl.run.output.records import Receipt, Totals
-from etl.run.schedule.execute import Call, Failure, Unit, attempt, futures_of, refuse_failures, settle_failures
-from etl.run.write.frames import Feed, counts_of
-from etl.run.write.limit import commit_head, fill_budget
-from etl.run.write.pieces import Piece, StagedRows, by_side, read_piece, row_ranges, write_piece, write_sides
+from etl.run.graph.plan import default_limit, grouped
+from etl.run.graph.stage import Stage, WideStage, empty_table
+from etl.run.graph.tables import TO, Exchange, schema_of
+from etl.run.output import Receipt, Run, Totals
+from etl.run.write import staging
+from etl.run.write.draw import Supply, Target, draw
+from etl.run.write.feed import TAP_UNIT, Feed
+from etl.run.write.pieces import Piece, Slots, StagedRows, by_side, piece_frame, pieces_of, row_ranges
+from etl.run.write.scatter import Slotting, route
+from etl.run.write.staging import Prepare, Stager
 
 PASS_UNIT = "pass."
-# Dask's shuffle holds several copies of a partition, and so does a tokenizer.
+# Sorting a partition holds several copies of it, and so does a tokenizer.
 PARTITION_BYTES = 16 * MIB
 _GROWTH = 4  # rows that a later stage pads may fill this many times as much
-
-Prepare: TypeAlias = Callable[[pa.Table, int], pa.Table]
-"""From a partition's kept rows and its number to the table that is staged."""
-
 _MARKS = pa.schema(map(rows.LEDGER.field, (rows.REASON, rows.DETAIL)))
-_RECEIPT = pa.schema([("receipt", pa.binary())])
+
+
+class CorpusStage(WideStage):
+    """A wide stage that a sink runs in passes that commit, where `compute` would run its lazy graph."""
+
+    @abstractmethod
+    def run(self, frame: dd.DataFrame, passes: Passes) -> dd.DataFrame:
+        """Run what passes it needs, and give the result as partitions that are each made in one task."""
 
 
 @dataclass(frozen=True)
-class Gathered:
-    pieces: list[Piece]
-    source: StagedRows
-    """What reads the pieces as rows, once it is given partitions."""
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What a pass noted about each partition of a dataframe that is then read again."""
-
+class Summarized:
     frame: dd.DataFrame
-    """The same rows with the same marks."""
-    pieces: dict[int, Piece]
-    """By partition number. One whose loss was accepted has none."""
-    _plan: list[Splits | str]
-
-    def beside(self, schema: pa.Schema) -> dd.DataFrame:
-        """These columns of the pieces, in the partitions of `frame`."""
-        return side_frame(partial(_read_or_fail, schema), self._plan, schema)
+    """The same rows in the same partitions."""
+    pieces: list[Piece]
+    """The summary of each partition."""
 
 
 class Passes:
-    """Runs the passes that the stages of one pipeline ask for.
+    """Runs the passes of one job, in the order in which they are asked for."""
 
-    `before_skipping` hears of the partitions, by number, that are about to be given up, and may raise.
-    """
-
-    def __init__(
-        self, run: Run, row_bytes: int, budget: int | None, before_skipping: Callable[[Mapping[int, Failure]], None]
-    ) -> None:
-        self.run, self.folder, self._row_bytes, self._before_skipping = run, run.folder, row_bytes, before_skipping
-        self.budget = budget
-        """The tokens to stop at, until a pass has done so."""
+    def __init__(self, run: Run, row_bytes: int) -> None:
+        self._run, self._row_bytes, self.staging = run, row_bytes, run.folder.staging
         self.count = 0
-        self.has_gathered = False
         self.methods: list[str] = []
         """The fast methods that have had a hand in the pieces so far."""
+        self.supply: Supply | None = None
+        """The share and order that the stage being run must apply, if it merges rows."""
+        self.drawn: list[Receipt] = []
+        """The units of the latest draw."""
+        self._earlier: Receipt | None = None
+        self._units: set[str] = set()
 
-    def survey(self, frame: dd.DataFrame, name: str, prepare: Prepare) -> Survey:
-        """Stage `prepare` of each partition. No row is settled: a later pass reads `frame` again."""
+    def summarize(self, frame: dd.DataFrame, name: str, prepare: Prepare) -> Summarized:
+        """Stage `prepare` of each partition, and keep what is needed to give its rows again.
+
+        If the stages so far only mark rows, the marks are kept and the source is read twice. Otherwise the rows are.
+        """
         pipeline = Pipeline(frame)
         unmarked = pipeline.unmarked()
+        rereads = unmarked is not None or self._run.job.begun_in_format == 1
+        stager = self._begin([pipeline])
+        commit = partial(stager.summaries, prepare, unmarked is not None) if rereads else partial(stager.both, prepare)
+        receipts = self._stage(pipeline, name, commit)
+        self._end(receipts, decides_parts=False)
+        pieces = pieces_of(*receipts)
+        if rereads and unmarked is None:
+            return Summarized(frame, pieces)
+        others = [(piece.span(),) for piece in pieces[1::2]]
+        if unmarked is None:
+            return Summarized(replace(self._rows([pipeline], pieces), partitions=others).frame(), pieces[::2])
+        if any(receipt.skipped for receipt in receipts):
+            assert unmarked.source and unmarked.splits
+            unmarked = unmarked.reading(unmarked.source, staging.without_losses(unmarked.splits, receipts))
+        return Summarized(_Replay().lift_beside(unmarked.frame, piece_frame(self.staging, others, _MARKS)), pieces[::2])
 
-        feed, names, earlier = self._begin_reading(pipeline, name)
-        commit = partial(_commit_survey, self.folder, self.methods, prepare, unmarked is not None)
-        failures = self._attempt(feed, feed.units(names, partial(partial, commit)), name)
-        for failure in failures:  # the pass that reads them again reports the loss
-            cause = str(failure).removeprefix(failure.unit).lstrip(": ")
-            self.run.record(self.folder.commit(failure.unit, state={"failure": cause}))
-        receipts = self._end(names, earlier, decides_parts=False)
-        pieces = {number: _pieces(receipt)[0] for number, receipt in enumerate(receipts) if _pieces(receipt)}
+    def gather(self, frame: dd.DataFrame, name: str, prepare: Prepare | None = None) -> StagedRows:
+        """Stage the kept rows for a stage that makes other rows of them. They count as kept now, within the budget."""
+        supply, self.supply = replace(self.supply or Supply(Pipeline(frame)), pipeline=Pipeline(frame)), None
+        supply = replace(supply, shorten=supply.pipeline.shorten)
+        budget = None if supply.share == float("inf") else int(supply.share)
+        return self.collect([supply], budget, name, prepare, are_final=True)
 
-        def plan(which: int) -> list[Splits | str]:
-            return [r.state.get("failure") or (_pieces(r)[which].split(self.folder),) for r in receipts]
-
-        if unmarked is not None:
-            frame = _Replay().lift_beside(unmarked.frame, side_frame(partial(_read_or_fail, _MARKS), plan(1), _MARKS))
-        return Survey(frame, pieces, plan(0))
-
-    def gather(
+    def collect(
         self,
-        frame: dd.DataFrame,
+        supplies: Sequence[Supply],
+        budget: int | None,
         name: str,
         prepare: Prepare | None = None,
         *,
-        last: bool = False,
-        spends_budget: bool = False,
-    ) -> Gathered:
-        """Commit the rejects of `frame` and stage its kept rows.
-
-        `last` says that they will not be rows again, so they count as kept now, and the budget applies to them.
-        """
-        pipeline = Pipeline(frame)
-        feed, names, earlier = self._begin_reading(pipeline, name)
-        is_entry = not self.has_gathered and not feed.taps_commit
-        commit = partial(_commit_rows, self.folder, self.methods, prepare, is_entry)
-        units = feed.units(names, partial(partial, commit))
-
-        def run(some: Sequence[Unit]) -> None:
-            settle_failures(self.run, self._attempt(feed, some, name))
-
-        if self.budget is not None and (last or spends_budget):
-            count, room = fill_budget(self.run, units, self.budget, run)
-            if room is not None:
-                shorten = next((stage.shorten for stage in reversed(pipeline.stages) if stage.shorten), None)
-                self.run.withdraw([names[count - 1]])
-                run([feed.units(names, lambda n: partial(commit_head, partial(commit, n), room, shorten))[count - 1]])
-            names, self.budget = names[:count], None
+        are_final: bool = False,
+    ) -> StagedRows:
+        """Commit the rejects of these supplies, and stage the rows that are drawn from them."""
+        is_drawn = len(supplies) > 1 or not supplies[0].is_taken_whole
+        if is_drawn:
+            supplies, feeds = self.ready_to_draw(supplies)
+        pipelines = [supply.pipeline for supply in supplies]
+        commit = partial(self._begin(pipelines).rows, prepare)
+        if is_drawn:
+            receipts = self.drawn = self._draw(supplies, feeds, budget, name, commit)
         else:
-            run(units)
-        receipts = self._end(names, earlier, decides_parts=True, last=last)
-        self.has_gathered = True
-        schema = empty_table(frame).drop_columns(rows.LEDGER.names).schema
-        source = StagedRows(self.count, schema, [], pipeline.has_input_rows and not last)
-        return Gathered([piece for receipt in receipts for piece in _pieces(receipt)], source)
+            receipts = self._stage(pipelines[0], name, commit)
+        staged = self._rows(pipelines, pieces_of(*receipts), are_final)
+        self._end(receipts, decides_parts=True, recounts=staged.are_input_rows)
+        return staged
 
-    def compute(self, frame: dd.DataFrame, name: str) -> list[Piece]:
-        """Stage each partition of a graph that holds no rows of the job, as one piece."""
-        return self._store(frame, name, _write_small)
+    def ready_to_draw(self, supplies: Sequence[Supply]) -> tuple[list[Supply], list[Feed]]:
+        """A draw must know each partition's rejects. So rows that the user's code moves about are staged first."""
+        ready, feeds = [], []
+        for supply in supplies:
+            feed = Feed(supply.pipeline, self._run)
+            if feed.taps_commit:
+                staged = self.collect([Supply(supply.pipeline)], None, "read")
+                supply = replace(supply, pipeline=Pipeline(self.rows_of(staged)))
+                feed = Feed(supply.pipeline, self._run)
+            ready.append(supply)
+            feeds.append(feed)
+        return ready, feeds
 
-    def rearrange(self, gathered: Gathered, frame: dd.DataFrame, name: str) -> dd.DataFrame:
-        """Stage `frame`, which holds the `gathered` rows in another order, and read them from there."""
-        pieces = self._store(frame, name, write_sides)
-        return self.rows_of(Gathered(pieces, replace(gathered.source, number=self.count)))
+    def sort(self, frame: dd.DataFrame, key: str, add_key: Prepare) -> dd.DataFrame:
+        """The rows in the order of `key`, a column of evenly spread 64-bit numbers that `add_key` appends."""
+        pipeline, slotting = Pipeline(frame), Slotting.first(key, 1 << 64)
+        if pieces := self._sorted_in_format_1():
+            self.count, self.methods = self.count + 2, [*self.methods, *pipeline.methods()]
+            return self.rows_of(self._rows([pipeline], pieces))
+        stager = self._begin([pipeline])
+        receipts = self._stage(pipeline, "scatter", partial(stager.scattered, add_key, slotting), "read")
+        staged = self._rows([pipeline], pieces_of(*receipts))
+        partitions = -(-sum(self._weights(staged.pieces)) // PARTITION_BYTES)
+        shift = 64 - max(0, partitions - 1).bit_length()
+        schema = empty_table(frame).schema.append(pa.field(key, pa.uint64()))
+        slots = route(staged.pieces, slotting, 1 << 64, shift, partial(self._hop, stager, "shuffle", schema))
+        self._end(receipts, decides_parts=True)
+        return replace(staged, partitions=[(each,) for each in slots], sort_by=key).frame()
 
-    def rows_of(self, gathered: Gathered) -> dd.DataFrame:
-        partitions = [splits for side in by_side(gathered.pieces) for splits in self.partitions(side, self._row_bytes)]
-        return replace(gathered.source, partitions=partitions).frame()
+    def compute(self, build: Callable[[Exchange], dd.DataFrame], partitions: int, name: str) -> list[Piece]:
+        """Stage each partition of a graph that holds no rows of the job. `build` gets the exchange to make it with."""
+        stager, numbers = self._begin([]), count()
 
-    def partitions(self, pieces: Sequence[Piece], row_bytes: int = 0) -> list[Splits]:
-        """Partitions of even size, also when each row grows to `row_bytes`."""
-        weights = [max(piece.bytes, piece.rows * row_bytes // _GROWTH) for piece in pieces]
-        return row_ranges(self.folder, pieces, weights, PARTITION_BYTES)
+        def exchange(frame: dd.DataFrame, receivers: int) -> dd.DataFrame:
+            if receivers == frame.npartitions == 1:
+                return frame
+            step, schema, slotting = f"{name}{next(numbers)}", schema_of(frame), Slotting.first(TO, receivers)
+            sent = self._stage(Pipeline(frame), step, partial(stager.plain, schema.names, slotting), name)
+            slots = route(pieces_of(*sent), slotting, receivers, 0, partial(self._hop, stager, step, schema))
+            return piece_frame(self.staging, [(each,) for each in slots], schema)
 
-    def _begin_reading(self, pipeline: Pipeline, name: str) -> tuple[Feed, list[str], str | None]:
-        self.methods = [*self.methods, *pipeline.methods()]
-        feed = Feed(pipeline, self.folder)
-        return feed, *self._begin(name, len(feed.partitions))
+        receipts = [self._run.receipts[unit] for unit in sorted(self._run.receipts) if unit.startswith(self._of(name))]
+        if len(pieces_of(*receipts)) < partitions:
+            frame = build(exchange)
+            receipts = self._stage(Pipeline(frame), name, partial(stager.plain, list(frame.columns), None))
+        self._units = {receipt.unit for receipt in receipts}  # what the exchanges staged is of no further use
+        self._end(receipts, decides_parts=False)
+        return pieces_of(*receipts)
 
-    def _attempt(self, feed: Feed, units: Sequence[Unit], name: str) -> list[Failure]:
-        """Run `units`, and give the failures whose loss the user accepts."""
-        feed.prepare([_number(unit.name) for unit in units if unit.name not in self.run.receipts])
-        failures = attempt(self.run, units, label=name, task=feed.task_name, at_once=feed.is_shared)
-        # Once rows are staged, a lost unit would take with it rows that were read and can no longer be named.
-        skippable = not self.has_gathered and all(failure.may_be_skipped for failure in failures)
-        if not (skippable and self.run.controls.skip):
-            refuse_failures(self.run, failures, skippable)
-        if self.count == 1:
-            self._before_skipping({_number(failure.unit): failure for failure in failures})
-        return failures
+    def rows_of(self, staged: StagedRows) -> dd.DataFrame:
+        """In partitions of even size, each on one side of a validation split."""
+        sides = by_side(staged.pieces)
+        partitions = [spans for side in sides for spans in row_ranges(side, self._weights(side), PARTITION_BYTES)]
+        return replace(staged, partitions=partitions).frame()
 
-    def _store(
-        self, frame: dd.DataFrame, name: str, write: Callable[[Folder, str, pa.Table], list[Piece]]
-    ) -> list[Piece]:
-        names, earlier = self._begin(name, frame.npartitions)
-        if missing := [number for number, unit in enumerate(names) if unit not in self.run.receipts]:
-            # The commit is part of the graph, so that a partition leaves the workers' memory as soon as it is made.
-            commit = partial(_commit_computed, self.folder, self.methods, write, names[0].rpartition("-")[0])
-            pipeline = Pipeline(map_numbered(commit, frame, schema=_RECEIPT, label=name))
-            with active_cluster() as cluster:
-                futures = futures_of(cluster.client, *pipeline.graph(missing)).values()
-            calls = {number: Call(_decode, (future,)) for number, future in zip(missing, futures, strict=True)}
-            units = [Unit(unit, partial(calls.__getitem__, number)) for number, unit in enumerate(names)]
-            refuse_failures(self.run, attempt(self.run, units, label=name, at_once=True), skippable=False)
-        receipts = self._end(names, earlier, decides_parts=False)
-        return [piece for receipt in receipts for piece in _pieces(receipt)]
+    def _weights(self, pieces: Sequence[Piece]) -> list[int]:
+        return [max(piece.weight, piece.rows * self._row_bytes // _GROWTH) for piece in pieces]
 
-    def _begin(self, name: str, count: int) -> tuple[list[str], str | None]:
-        """The units of the next pass, and its digest if it was finished before. Those that lost a piece are undone."""
-        self.count += 1
-        names = [_unit(f"{PASS_UNIT}{self.count}.{name}", number) for number in range(count)]
-        receipts, staged = (
-            self.run.receipts,
-            {name: entry.size for name, entry in self.folder.staging.listing().items()},
-        )
-        end = receipts.get(self._end_unit)
-        lost = [u for u in names if u in receipts and any(staged.get(p.name) != p.bytes for p in _pieces(receipts[u]))]
-        if lost or any(unit not in receipts for unit in names):
-            self.run.withdraw([self._end_unit, *lost])
-        return names, end.state["digest"] if end else None
+    def _rows(self, pipelines: Sequence[Pipeline], pieces: Sequence[Piece], are_final: bool = False) -> StagedRows:
+        fields = {field.name: field for each in reversed(pipelines) for field in empty_table(each.frame).schema}
+        names = dict.fromkeys(name for each in pipelines for name in each.frame.columns)
+        schema = pa.schema(fields[name] for name in names if name not in rows.LEDGER.names)
+        are_input_rows = not are_final and all(pipeline.has_input_rows for pipeline in pipelines)
+        return StagedRows(staging=self.staging, schema=schema, are_input_rows=are_input_rows, pieces=pieces)
 
-    def _end(self, names: list[str], earlier: str | None, *, decides_parts: bool, last: bool = False) -> list[Receipt]:
-        receipts = [self.run.receipts[unit] for unit in names]
-        digest = hashlib.sha256(" ".join(p.sha256 for r in receipts for p in _pieces(r)).encode()).hexdigest()
-        if digest != earlier:
-            self.run.withdraw(self._later_units(self.run.receipts, decides_parts))
-        totals = Totals(receipts)
-        kept, counts = 0 if last else -totals.kept, {name: -count for name, count in totals.counts.items()}
-        state = {"digest": digest}
-        self.run.record(self.folder.commit(self._end_unit, kept=kept, counts=counts, methods=self.methods, state=state))
+    def _stage(self, pipeline: Pipeline, name: str, commit: Callable[..., Receipt], label: str = "") -> list[Receipt]:
+        feed = Feed(pipeline, self._run, self._prefix)
+        groups = grouped(feed.weights, 0 if self._run.job.begun_in_format == 1 else default_limit(feed.weights))
+        units = {self._unit(name, number): group for number, group in enumerate(groups)}
+        self._units.update(units)
+        if any(unit not in self._run.receipts for unit in units):
+            self._run.withdraw([self._end_unit])
+        return feed.run(units, commit, label or name)
+
+    def _draw(
+        self, supplies: Sequence[Supply], feeds: Sequence[Feed], budget: int | None, name: str, commit: Any
+    ) -> list[Receipt]:
+        run = self._run
+        receipts = [run.receipts[unit] for unit in sorted(run.receipts) if unit.startswith(self._of(name))]
+        end = run.receipts.get(self._end_unit)
+        if not end or (end.state.get("units"), end.state.get("budget")) != (len(receipts), run.job.options["tokens"]):
+            run.withdraw([self._end_unit])
+            target = Target(self._of(name), partial(self._unit, name), commit, lambda _, receipt: run.record(receipt))
+            receipts = draw(run, supplies, feeds, budget, target, name)
+        self._units.update(receipt.unit for receipt in receipts)
         return receipts
+
+    def _hop(self, stager: Stager, name: str, schema: pa.Schema, slots: list[Slots], slotting: Slotting) -> list[Piece]:
+        frame = piece_frame(self.staging, [(each,) for each in slots], schema)
+        commit = partial(stager.plain, schema.names, slotting)
+        return pieces_of(*self._stage(Pipeline(frame), f"{name}.hop{slotting.shift}", commit, name))
+
+    def _sorted_in_format_1(self) -> list[Piece]:
+        """Format 1 staged the rows in one pass and their sorted order in the next. Gives that, if it is all there."""
+        prefix, receipts = f"{PASS_UNIT}{self.count + 2}.", self._run.receipts
+        found = [receipts[unit] for unit in sorted(receipts) if unit.startswith(f"{prefix}shuffle-")]
+        end = receipts.get(f"{prefix}end")
+        is_whole = end and end.state["digest"] == _digest(found) and not self._lost(found)
+        return pieces_of(*found) if is_whole else []
+
+    def _begin(self, pipelines: Sequence[Pipeline]) -> Stager:
+        """Start the next pass. Its units that have lost a piece are undone."""
+        self.count += 1
+        self.methods = [*self.methods, *(method for pipeline in pipelines for method in pipeline.methods())]
+        self._earlier, self._units = self._run.receipts.get(self._end_unit), set()
+        if lost := self._lost([r for unit, r in self._run.receipts.items() if unit.startswith(self._prefix)]):
+            self._run.withdraw([self._end_unit, *lost])
+        return Stager(self._run.folder, self.methods)
+
+    def _lost(self, receipts: Sequence[Receipt]) -> list[str]:
+        sizes = {name: entry.size for name, entry in self.staging.listing().items()}
+        return [r.unit for r in receipts if any(sizes.get(p.name, -1) < p.offset + p.bytes for p in pieces_of(r))]
+
+    def _end(self, receipts: Sequence[Receipt], *, decides_parts: bool, recounts: bool = True) -> None:
+        run, digest = self._run, _digest(receipts)
+        own = (self._end_unit, self._prefix + TAP_UNIT)
+        spent = [
+            u for u in run.receipts if u.startswith(self._prefix) and u not in self._units and not u.startswith(own)
+        ]
+        files = {piece.name for unit in spent for piece in pieces_of(run.receipts[unit])}
+        run.withdraw(spent)
+        concurrently(lambda name: (self.staging / name).delete(), files, local=self.staging.is_local)
+        if self._earlier is None or self._earlier.state["digest"] != digest:
+            run.withdraw(u for u in run.receipts if (pass_of(u) > self.count if pass_of(u) else decides_parts))
+        totals = Totals(receipts)
+        run.commit(
+            self._end_unit,
+            kept=-totals.kept if recounts else 0,
+            counts={name: -amount for name, amount in totals.counts.items() if not is_counter(name)},
+            methods=self.methods,
+            state={"digest": digest, "units": len(receipts), "budget": run.job.options.get("tokens")},
+        )
+
+    @property
+    def _prefix(self) -> str:
+        return f"{PASS_UNIT}{self.count}."
 
     @property
     def _end_unit(self) -> str:
-        return f"{PASS_UNIT}{self.count}.end"
+        return f"{self._prefix}end"
 
-    def _later_units(self, units: Iterable[str], parts_too: bool) -> list[str]:
-        def is_later(unit: str) -> bool:
-            if is_pass(unit):
-                return int(unit.split(".")[1]) > self.count
-            return parts_too and not unit.startswith(TAP_UNIT)
+    def _of(self, name: str) -> str:
+        return f"{self._prefix}{name}-"
 
-        return list(filter(is_later, units))
+    def _unit(self, name: str, number: int) -> str:
+        return f"{self._of(name)}{number:07d}"
 
 
-def is_pass(unit: str) -> bool:
-    return unit.startswith(PASS_UNIT) and unit.split(".")[1].isdigit()
+def pass_of(unit: str) -> int:
+    """The number of the pass that a unit belongs to, or 0 for a unit of the output."""
+    number = unit.split(".")[1] if unit.startswith(PASS_UNIT) else ""
+    return int(number) if number.isdigit() else 0
 
 
 @dataclass(frozen=True)
@@ -248,63 +292,5 @@ class _Replay(Stage):
         return rows.reject(table, marks[rows.REASON].is_valid(), marks[rows.REASON], marks[rows.DETAIL])
 
 
-def _unit(prefix: str, number: int) -> str:
-    return f"{prefix}-{number:07d}"
-
-
-def _number(unit: str) -> int:
-    return int(unit.rpartition("-")[2])
-
-
-def _pieces(receipt: Receipt) -> list[Piece]:
-    return msgspec.convert(receipt.state.get("pieces", []), list[Piece])
-
-
-def _state(pieces: Sequence[Piece]) -> dict[str, Any]:
-    return {"pieces": msgspec.to_builtins(pieces)}
-
-
-def _commit_survey(
-    folder: Folder, methods: list[str], prepare: Prepare, with_marks: bool, number: int, unit: str, settled: Settled
-) -> Receipt:
-    pieces = _write_small(folder, unit, prepare(settled.kept, number))
-    if with_marks:
-        pieces += _write_small(folder, f"{unit}.marks", settled.ledger.select(_MARKS.names))
-    return folder.commit(unit, kept=settled.ledger.num_rows, methods=methods, state=_state(pieces))
-
-
-def _commit_rows(
-    folder: Folder,
-    methods: list[str],
-    prepare: Prepare | None,
-    is_entry: bool,
-    number: int,
-    unit: str,
-    settled: Settled,
-) -> Receipt:
-    pieces = write_sides(folder, unit, prepare(settled.kept, number) if prepare else settled.kept)
-    state = {**_state(pieces), "entered": settled.ledger.num_rows if is_entry else 0}
-    return folder.commit(unit, **settled.tally(), counts=counts_of(settled.kept), methods=methods, state=state)
-
-
-def _commit_computed(
-    folder: Folder, methods: list[str], write: Callable[..., list[Piece]], prefix: str, table: pa.Table, number: int
-) -> pa.Table:
-    unit = _unit(prefix, number)
-    kept = table.num_rows if rows.REASON in table.column_names else 0
-    receipt = folder.commit(unit, kept=kept, methods=methods, state=_state(write(folder, unit, table)))
-    return pa.table([[msgspec.json.encode(receipt)]], schema=_RECEIPT)
-
-
-def _decode(frame: Any) -> Receipt:
-    return msgspec.json.decode(frame.iloc[0, 0], type=Receipt)
-
-
-def _write_small(folder: Folder, unit: str, table: pa.Table) -> list[Piece]:
-    return [write_piece(folder, f"{unit}.arrow", table, small=True)]
-
-
-def _read_or_fail(schema: pa.Schema, splits: Splits | str) -> pa.Table:
-    if isinstance(splits, str):
-        raise InputError(splits)
-    return read_piece(splits[0].file.location).select(schema.names)
+def _digest(receipts: Sequence[Receipt]) -> str:
+    return hashlib.sha256(" ".join(piece.sha256 for piece in pieces_of(*receipts)).encode()).hexdigest()

@@ -1,60 +1,146 @@
-"""Pieces: the tables that one pass of a job leaves in staging for the next."""
+"""Pieces: the tables that one pass of a job leaves in staging for the next. A unit's pieces share one file."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import dask.dataframe as dd
+import msgspec
+import numpy as np
 import pyarrow as pa
-from msgspec import Struct
 
 from etl.base import rows
-from etl.base.inputs import InputFile, Split
-from etl.base.storage import Location
-from etl.run.graph.stage import Reader, Source, Splits, side_frame
-from etl.run.output.folder import SCRATCH, Folder
+from etl.base.inputs import InputFile
+from etl.base.storage import Location, Write, concurrently
+from etl.run.graph.source import Reader, Source, side_frame
+from etl.run.graph.tables import streams_by
+from etl.run.output import Folder, Receipt
+from etl.run.output.folder import SCRATCH
 
 Cut: TypeAlias = Callable[[pa.Table, int, int], pa.Table]
-"""Gives the part of a piece from a split's `start` to its `stop`."""
+"""Gives the part of a piece from a span's `start` to its `stop`."""
 
 
-class Piece(Struct, frozen=True):
+class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An Arrow stream of `bytes` bytes at `offset` in the staged file `name`."""
+
     name: str
     bytes: int
     sha256: str
     rows: int
     tokens: int = 0
     side: str | None = None
-    """Its side of a validation split. A piece never holds both."""
+    """Its side of a validation split, if it holds only one."""
+    offset: int = 0
+    decoded: int = 0
+    """Its size in memory, if it is compressed."""
+    slots: int = 0
+    """If above zero, it is that many streams, after a table of where each begins."""
 
-    def split(self, folder: Folder, start: int = 0, stop: int | None = None) -> Split:
-        file = InputFile(folder.staging / self.name, self.bytes, self.sha256)
-        return Split(file, start, self.rows if stop is None else stop, self.bytes)
+    @property
+    def weight(self) -> int:
+        return self.decoded or self.bytes
+
+    def span(self, start: int = 0, stop: int | None = None) -> Span:
+        return Span(self, start, self.rows if stop is None else stop, self.weight)
+
+    def read(self, staging: Location) -> pa.Table:
+        return pa.ipc.open_stream((staging / self.name).read(self.offset, self.offset + self.bytes)).read_all()
+
+    def read_slots(self, staging: Location, start: int, stop: int) -> list[pa.Table]:
+        file, data_start = staging / self.name, self.offset + 8 * (self.slots + 1)
+        edges = np.frombuffer(file.read(self.offset + 8 * start, self.offset + 8 * (stop + 1)), "<i8").tolist()
+        if edges[0] == edges[-1]:
+            return []
+        data = pa.py_buffer(file.read(data_start + edges[0], data_start + edges[-1]))
+        streams = (data[begin - edges[0] : end - edges[0]] for begin, end in pairwise(edges) if end > begin)
+        return [pa.ipc.open_stream(stream).read_all() for stream in streams]
 
 
-def write_piece(folder: Folder, name: str, table: pa.Table, side: str | None = None, *, small: bool = False) -> Piece:
-    """Publish `table` as an Arrow stream. `small` compresses it, which would slow down text and tokens too much."""
-    sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="zstd" if small else None, use_threads=False)
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write_table(table)
-    data = memoryview(sink.getvalue()).cast("B")
-    (folder.staging / name).write(data, folder.state / SCRATCH)
-    counts = rows.token_counts(table)
-    tokens = 0 if counts is None else int(counts.sum())
-    return Piece(name, len(data), hashlib.sha256(data).hexdigest(), table.num_rows, tokens, side)
+class Span(NamedTuple):
+    piece: Piece
+    start: int
+    stop: int
+    weight: int
+
+    def tables(self, staging: Location, cut: Cut) -> list[pa.Table]:
+        return [cut(self.piece.read(staging), self.start, self.stop)]
 
 
-def write_sides(folder: Folder, unit: str, table: pa.Table) -> list[Piece]:
-    return [write_piece(folder, f"{unit}.{side or 'all'}.arrow", part, side) for side, part in rows.sides(table)]
+class Slots(NamedTuple):
+    """The same slots of several pieces."""
+
+    pieces: Sequence[Piece]
+    start: int
+    stop: int
+    weight: int
+
+    def tables(self, staging: Location, cut: Cut) -> list[pa.Table]:
+        read = partial(Piece.read_slots, staging=staging, start=self.start, stop=self.stop)
+        return [table for tables in concurrently(read, self.pieces, local=staging.is_local) for table in tables]
 
 
-def read_piece(location: Location) -> pa.Table:
-    return pa.ipc.open_stream(location.read()).read_all()
+Staged: TypeAlias = tuple[Span | Slots, ...]
+"""What one partition reads of the staged pieces."""
+
+
+class PieceWriter:
+    def __init__(self, folder: Folder, unit: str, stack: ExitStack) -> None:
+        self._folder, self._name, self._stack = folder, f"{unit}.arrow", stack
+        self._write: Write | None = None
+        self._size = 0
+        self.pieces: list[Piece] = []
+
+    def add(self, table: pa.Table, side: str | None = None, *, compression: str | None = "lz4") -> None:
+        compression = compression and _compression_for(table, compression)
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+            writer.write_table(table)
+        self._append(table, [sink.getvalue()], side=side, decoded=table.nbytes if compression else 0)
+
+    def add_sides(self, table: pa.Table) -> None:
+        for side, part in rows.sides(table):
+            self.add(part, side)
+
+    def add_slots(self, table: pa.Table, slots: Any, count: int) -> None:
+        offsets, data = streams_by(table, slots, count, _compression_for(table, "lz4"))
+        self._append(table, [offsets.astype("<i8"), data], slots=count, decoded=table.nbytes)
+
+    def state(self) -> dict[str, Any]:
+        return {"pieces": msgspec.to_builtins(self.pieces)}
+
+    def _append(self, table: pa.Table, buffers: Sequence[Any], **facts: Any) -> None:
+        if self._write is None:
+            file = self._folder.staging / self._name
+            self._write = self._stack.enter_context(file.publish(self._folder.state / SCRATCH))
+        digest, offset = hashlib.sha256(), self._size
+        for buffer in buffers:
+            view = memoryview(buffer).cast("B")
+            self._write(view)
+            digest.update(view)
+            self._size += len(view)
+        counts = rows.token_counts(table)
+        tokens = 0 if counts is None else int(counts.sum())
+        size = self._size - offset
+        self.pieces.append(Piece(self._name, size, digest.hexdigest(), table.num_rows, tokens, offset=offset, **facts))
+
+
+@contextmanager
+def piece_writer(folder: Folder, unit: str) -> Iterator[PieceWriter]:
+    """The unit's file appears when the block ends, if it got any piece."""
+    with ExitStack() as stack:
+        yield PieceWriter(folder, unit, stack)
+        folder.check_lease()
+
+
+def pieces_of(*receipts: Receipt) -> list[Piece]:
+    return [piece for receipt in receipts for piece in msgspec.convert(receipt.state.get("pieces", []), list[Piece])]
 
 
 def divide(sizes: Sequence[int], limit: int, multiple: int = 1) -> list[list[tuple[int, int, int]]]:
@@ -82,52 +168,71 @@ def by_side(pieces: Sequence[Piece]) -> list[list[Piece]]:
     return [[piece for piece in pieces if (piece.side or "") == side] for side in sides]
 
 
-def row_ranges(folder: Folder, pieces: Sequence[Piece], weights: Sequence[int], limit: int) -> list[Splits]:
+def row_ranges(pieces: Sequence[Piece], weights: Sequence[int], limit: int) -> list[tuple[Span, ...]]:
     """Partitions of at most about `limit` in weight. A piece's rows are taken to weigh the same."""
 
-    def split(index: int, start: int, stop: int) -> Split:
+    def span(index: int, start: int, stop: int) -> Span:
         piece, weight = pieces[index], weights[index]
-        return piece.split(folder, piece.rows * start // weight, piece.rows * stop // weight)
+        return Span(piece, piece.rows * start // weight, piece.rows * stop // weight, stop - start)
 
-    return [tuple(split(*span) for span in stretch) for stretch in divide(weights, limit)]
+    return [tuple(span(*each) for each in stretch) for stretch in divide(weights, limit)]
 
 
 def cut_rows(table: pa.Table, start: int, stop: int) -> pa.Table:
     return table.slice(start, stop - start)
 
 
-def piece_frame(plan: Sequence[Splits], schema: pa.Schema) -> dd.DataFrame:
-    """These columns of the pieces in `plan`, for a stage's own use: they are not rows of the job."""
-    return side_frame(partial(_read, schema, cut_rows), list(plan) or [()], schema)
+def piece_frame(staging: Location, partitions: Sequence[Staged], schema: pa.Schema) -> dd.DataFrame:
+    """These columns of the pieces, for a stage's own use: they are not rows of the job."""
+    return side_frame(partial(_read, staging, schema, cut_rows), list(partitions) or [()], schema)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StagedRows(Source):
     """The job's rows, as an earlier pass left them."""
 
-    number: int
-    """Of the pass that wrote them."""
+    staging: Location
     schema: pa.Schema
-    partitions: Sequence[Splits]
-    are_input_rows: bool = True
+    are_input_rows: bool
+    pieces: Sequence[Piece]
+    partitions: Sequence[Staged] = ()
     cut: Cut = cut_rows
+    sort_by: str | None = None
+    """A column of the pieces that orders the rows of a partition."""
     files: Sequence[InputFile] = ()
     label: str = "staged rows"
 
     def options(self) -> dict[str, Any]:
         return {}
 
-    def plan(self, only: Collection[str] | None = None) -> list[Splits]:
+    def plan(self, only: Collection[str] | None = None) -> list[Any]:
         return list(self.partitions)
 
     def reader(self) -> Reader:
-        return partial(_read_rows, rows.with_ledger(self.schema.empty_table()).schema, self.cut)
+        schema = rows.with_ledger(self.schema.empty_table()).schema
+        return partial(_read_rows, self.staging, schema, self.cut, self.sort_by)
 
 
-def _read(schema: pa.Schema, cut: Cut, splits: Splits) -> pa.Table:
-    tables = [cut(read_piece(split.file.location).select(schema.names), split.start, split.stop) for split in splits]
-    return pa.concat_tables(tables or [schema.empty_table()], promote_options="permissive")
+def _compression_for(table: pa.Table, codec: str) -> str | None:
+    """Token ids shrink too little to pay for the time."""
+    return None if "input_ids" in table.column_names else codec
 
 
-def _read_rows(schema: pa.Schema, cut: Cut, splits: Splits, columns: list[str]) -> pa.Table:
-    return _read(schema, cut, splits)
+def _read(staging: Location, schema: pa.Schema, cut: Cut, staged: Staged) -> pa.Table:
+    tables = [table for part in staged for table in part.tables(staging, cut)]
+    wanted = set(schema.names)
+    chosen = [table.select([name for name in table.column_names if name in wanted]) for table in tables]
+    joined = pa.concat_tables(chosen or [schema.empty_table()], promote_options="permissive")
+    for field in schema:  # of inputs that are mixed, only some may have a column such as `_cut`
+        if field.name not in joined.column_names:
+            joined = joined.append_column(field, pa.nulls(joined.num_rows, field.type))
+    return joined.select(schema.names)
+
+
+def _read_rows(
+    staging: Location, schema: pa.Schema, cut: Cut, sort_by: str | None, staged: Staged, columns: list[str]
+) -> pa.Table:
+    if sort_by is None:
+        return _read(staging, schema, cut, staged)
+    table = _read(staging, schema.append(pa.field(sort_by, pa.uint64())), cut, staged)
+    return table.select(schema.names).take(np.argsort(np.asarray(table[sort_by])))

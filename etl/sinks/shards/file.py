@@ -11,7 +11,7 @@ from typing import Any, Self
 import zstandard
 
 from etl.base.errors import OutputError, UsageError
-from etl.base.tar import END, Bytes
+from etl.base.tars.tar import END, Bytes
 
 COMPRESSIONS = ("zstd", "none")
 MIN_SIZE = 2048
@@ -34,6 +34,8 @@ class ShardFormat:
     level: int = 3
     prefix: str = "shard_"
     digits: int = 4
+    side: str | None = None
+    """The folder of one side of a validation split."""
 
     def __post_init__(self) -> None:
         if self.samples_per_shard is not None and self.samples_per_shard < 1:
@@ -55,7 +57,7 @@ class ShardFormat:
 
     def options(self) -> dict[str, Any]:
         """What a later run must not change. The digits are part of the job's plan instead."""
-        options = {name: value for name, value in vars(self).items() if name != "digits"}
+        options = {name: value for name, value in vars(self).items() if name not in ("digits", "side")}
         return options if self.compression == "zstd" else {**options, "level": None}
 
     def name(self, number: int) -> str:
@@ -64,10 +66,10 @@ class ShardFormat:
                 f"The output needs more than {10**self.digits:,} shards, so their names would no longer sort. "
                 f"Make the shards larger, or pass --digits {self.digits + 1}, with --overwrite."
             )
-        return f"{self.prefix}{number:0{self.digits}d}{self.suffix}"
+        return f"{self.side + '/' if self.side else ''}{self.prefix}{number:0{self.digits}d}{self.suffix}"
 
     def number(self, name: str) -> int:
-        return int(name.removeprefix(self.prefix).removesuffix(self.suffix))
+        return int(name.rpartition("/")[2].removeprefix(self.prefix).removesuffix(self.suffix))
 
     def bound(self, size: int) -> int:
         """The most that `size` bytes of members can take on disk, with the end of the shard."""
@@ -222,8 +224,3 @@ class _WriteBehind:
 
     def stop(self) -> None:
         self._pool.shutdown(cancel_futures=True)
-
-
-def shard_unit(number: int) -> str:
-    """The name of the unit that commits a shard. These names sort by number."""
-    return f"shard-{number:09d}"

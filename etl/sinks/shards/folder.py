@@ -6,16 +6,19 @@ import json
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from etl.base.errors import UsageError
 from etl.base.secrets import public_url
 from etl.base.storage import Where
-from etl.run.output import Controls, Folder, Summary
-from etl.run.output.protocol import Run
+from etl.run.output import Controls, DataFile, Folder, Outcome
 from etl.sinks.shards.file import ShardFormat
 
 CARD = "README.md"
+LOAD = "load "
+"""How each note on loading begins."""
+HELD_OUT = "validation"
 MAX_EXTENSIONS = 64
 """With more extensions than this, they are taken to be open-ended and the card declares no features."""
 
@@ -45,24 +48,29 @@ def file_names(fmt: ShardFormat) -> str:
 
 
 def finish_shards(
-    run: Run,
-    fmt: ShardFormat,
-    extensions: Collection[str],
-    types: Mapping[str, Any],
-    notes: Sequence[str],
-    about: Mapping[str, Any],
-) -> Summary:
-    """Write the card and the manifest. `types` gives the Arrow type of the JSON under an extension, where known."""
-    files = [file for receipt in run.receipts.values() for file in receipt.files]
-    if not files:
-        return run.finish()  # raises, and says why nothing was kept
-    if fmt.compression == "none":
-        text = card(fmt, sum(file.rows for file in files), extensions, types)
-        with run.folder.create(CARD) as file:
+    folder: Folder, files: Sequence[DataFile], fmt: ShardFormat, extensions: Collection[str], types: Mapping[str, Any]
+) -> Outcome:
+    """Write the card. `types` gives the Arrow type of the JSON under an extension, where known."""
+    if files and fmt.compression == "none":
+        text = card(fmt, sum(file.rows for file in files), extensions, types, _sides(files))
+        with folder.create(CARD) as file:
             file.write(text.encode())
-    numbers = sorted(fmt.number(file.name) for file in files)
-    line = load_line(str(run.folder), fmt, numbers, run.folder.root.options.get("endpoint_url"))
-    return run.finish(notes=[*notes, f"load it with {line}"], about={**about, "webdataset": line}, extras=[CARD])
+    return replace(shards_usage(folder, fmt, files), extras=[CARD])
+
+
+def shards_usage(folder: Folder, fmt: ShardFormat, files: Sequence[DataFile]) -> Outcome:
+    notes, about = [], {}
+    for side in _sides(files):
+        numbers = sorted(fmt.number(file.name) for file in files if file.name.startswith(side))
+        line = load_line(f"{folder}/{side}", fmt, numbers, folder.root.options.get("endpoint_url"))
+        notes.append(f"{LOAD}{side or 'it'} with {line}")
+        about["validation_webdataset" if side == f"{HELD_OUT}/" else "webdataset"] = line
+    return Outcome(notes, about)
+
+
+def _sides(files: Sequence[DataFile]) -> list[str]:
+    """The folders that hold shards, each with its slash. Without a validation split, that is the empty string."""
+    return sorted({"".join(file.name.rpartition("/")[:2]) for file in files})
 
 
 def load_line(folder: str, fmt: ShardFormat, numbers: Sequence[int], endpoint: str | None = None) -> str:
@@ -98,11 +106,13 @@ def _braces(numbers: Sequence[int], digits: int) -> str:
     return texts[0] if len(texts) == 1 else "{" + ",".join(texts) + "}"
 
 
-def card(fmt: ShardFormat, samples: int, extensions: Collection[str], types: Mapping[str, Any]) -> str:
+def card(
+    fmt: ShardFormat, samples: int, extensions: Collection[str], types: Mapping[str, Any], sides: Sequence[str] = ("",)
+) -> str:
     """Without a card, `datasets` guesses types from five samples, and fails on a later one that differs."""
     import yaml
 
-    files = [{"split": "train", "path": f"{fmt.prefix}*{fmt.suffix}"}]
+    files = [{"split": side.rstrip("/") or "train", "path": f"{side}{fmt.prefix}*{fmt.suffix}"} for side in sides]
     front: dict[str, Any] = {"configs": [{"config_name": "default", "data_files": files}]}
     if len(extensions) <= MAX_EXTENSIONS and not any(_decoded_as(e) in _SHAPED_BY_CONTENT for e in extensions):
         features = [

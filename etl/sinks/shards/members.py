@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import UsageError
-from etl.base.tar import MAX_NAME, Bytes, file_header, padding
+from etl.base.tars.tar import MAX_NAME, Bytes, file_header, padding
 
 MAX_EXTENSION = 255
 

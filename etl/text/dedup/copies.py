@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
-from etl.run.graph.exchange import TO, exchange, map_tables
+from etl.run.graph import TO, Exchange, map_tables
 from etl.text.characters import Hashes, Indices
 from etl.text.dedup.matching import Links, earliest, follow, match, match_rows, shorten
 from etl.text.dedup.signatures import Exact, Method, Signatures
@@ -66,7 +66,9 @@ def sign(method: Method, column: str, table: pa.Table, number: int) -> pa.Table:
     return pa.table([*columns, source, table[rows.POSITION]], schema=signature_schema(method))
 
 
-def find_copies(signatures: dd.DataFrame, places: dd.DataFrame, firsts: Indices, method: Method) -> dd.DataFrame:
+def find_copies(
+    signatures: dd.DataFrame, places: dd.DataFrame, firsts: Indices, method: Method, exchange: Exchange
+) -> dd.DataFrame:
     """The `VERDICTS` on each group of documents.
 
     A partition of `signatures` is a group, and `firsts` holds the least number in each. `places` has the same

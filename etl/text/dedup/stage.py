@@ -14,16 +14,14 @@ import pyarrow.compute as pc
 from etl.base import rows
 from etl.base.errors import InputError, UsageError
 from etl.base.sizes import MIB
-from etl.run.graph import CorpusStage, Stage
-from etl.run.graph.exchange import map_numbered
-from etl.run.write.passes import Passes
-from etl.run.write.pieces import piece_frame, row_ranges
+from etl.run.graph import Stage, exchange, map_numbered
+from etl.run.write import CorpusStage, Passes, piece_frame, row_ranges
 from etl.text.columns import text_column_of
 from etl.text.dedup.copies import PARTITION_SHIFT, VERDICTS, find_copies, group_of, name_of, sign, signature_schema
 from etl.text.dedup.signatures import LOWEST_THRESHOLD, Exact, Method, Near, checked_seed
 
 THRESHOLD = 0.8
-# A group of documents is as many as have this many bytes of keys, but no more than a worker can name at ease.
+# Limits on the documents that one task matches: on the bytes of their keys, and on their number.
 GROUP_BYTES, GROUP_DOCUMENTS = 16 * MIB, 1 << 18
 
 
@@ -39,7 +37,7 @@ def deduplicate(
 
     `method` is "exact", or "near" for a Jaccard similarity of `threshold` (0.8) or more.
 
-        docs = etl.read("raw/").pipe(etl.deduplicate, "near", threshold=0.9)
+    >>> docs = etl.read("corpus/").pipe(etl.deduplicate, "near", threshold=0.9)
     """
     if method not in ("exact", "near"):
         raise UsageError(f"Deduplication is 'exact' or 'near', not {method!r}.")
@@ -78,36 +76,42 @@ class Deduplicate(CorpusStage):
         kind = "exact" if isinstance(self.matcher, Exact) else "near"
         return {"dedup": kind, "text_column": self.check.column, **vars(self.matcher)}
 
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return self.check.result_schema(table)
+
     def lazily(self, frame: dd.DataFrame) -> dd.DataFrame:
         frame = self.check.lift(frame)
         signer = partial(sign, self.matcher, self.check.column)
         signatures = map_numbered(signer, frame, schema=signature_schema(self.matcher), label="sign")
         firsts = np.arange(frame.npartitions) << PARTITION_SHIFT
-        verdicts = find_copies(signatures, signatures, firsts, self.matcher)
+        verdicts = find_copies(signatures, signatures, firsts, self.matcher, exchange)
         return _RejectCopies(self.matcher.reason).lift_beside(frame, signatures, verdicts)
 
     def run(self, frame: dd.DataFrame, passes: Passes) -> dd.DataFrame:
-        folder, schema = passes.folder, signature_schema(self.matcher)
-        survey = passes.survey(self.check.lift(frame), "signatures", partial(sign, self.matcher, self.check.column))
+        staging, schema = passes.staging, signature_schema(self.matcher)
+        signed = passes.summarize(self.check.lift(frame), "signatures", partial(sign, self.matcher, self.check.column))
 
         def columns(*names: str) -> pa.Schema:
             return pa.schema(map(schema.field, names))
 
-        pieces = list(survey.pieces.values())
         size = min(GROUP_DOCUMENTS, GROUP_BYTES // (self.matcher.keys * 8 * (3 + self.matcher.sketch_words)))
-        groups = row_ranges(folder, pieces, [piece.rows for piece in pieces], size)
-        numbers = {piece.split(folder).file: number for number, piece in survey.pieces.items()}
-        firsts = np.array([(numbers[group[0].file] << PARTITION_SHIFT) + group[0].start for group in groups] or [0])
+        groups = row_ranges(signed.pieces, [piece.rows for piece in signed.pieces], size)
+        numbers = {piece: number for number, piece in enumerate(signed.pieces)}
+        firsts = np.array([(numbers[group[0].piece] << PARTITION_SHIFT) + group[0].start for group in groups] or [0])
         firsts[0] = 0
-        signatures = piece_frame(groups, columns("document", "original", "keys", "sketch"))
-        places = piece_frame(groups, columns("document", rows.SOURCE, rows.POSITION))
-        verdicts = passes.compute(find_copies(signatures, places, firsts, self.matcher), "match")
+        signatures = piece_frame(staging, groups, columns("document", "original", "keys", "sketch"))
+        places = piece_frame(staging, groups, columns("document", rows.SOURCE, rows.POSITION))
+        verdicts = passes.compute(partial(find_copies, signatures, places, firsts, self.matcher), len(firsts), "match")
 
-        starts = np.arange(frame.npartitions) << PARTITION_SHIFT
+        starts = np.arange(len(signed.pieces)) << PARTITION_SHIFT
         spans = zip(group_of(firsts, starts), group_of(firsts, starts + (1 << PARTITION_SHIFT) - 1), strict=True)
-        theirs = [tuple(piece.split(folder) for piece in verdicts[low : high + 1]) for low, high in spans]
-        own = survey.beside(columns("document", "original", rows.SOURCE, rows.POSITION))
-        return _RejectCopies(self.matcher.reason).lift_beside(survey.frame, own, piece_frame(theirs, VERDICTS))
+        theirs = [tuple(piece.span() for piece in verdicts[low : high + 1]) for low, high in spans]
+        own = [(piece.span(),) for piece in signed.pieces]
+        return _RejectCopies(self.matcher.reason).lift_beside(
+            signed.frame,
+            piece_frame(staging, own, columns("document", "original", rows.SOURCE, rows.POSITION)),
+            piece_frame(staging, theirs, VERDICTS),
+        )
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.base.errors import UsageError
-from etl.run.graph import CorpusStage, Stage, empty_table
-from etl.run.write.passes import Passes
-from etl.run.write.pieces import by_side, divide
+from etl.run.graph import Stage, empty_table
+from etl.run.write import CorpusStage, Passes, Span, by_side, divide
 from etl.text.characters import Indices
 from etl.text.tokens.bins import best_fit, concatenate
 from etl.text.tokens.layout import as_lists
@@ -31,7 +30,8 @@ def pack(
 
     `etl.tokenize(..., layout="packed")` does this with the tokenizer's own ids. Other columns are left behind.
 
-        etl.pack(dd.read_parquet("tokens/", dtype_backend="pyarrow"), 2048, end_token_id=50256, layout="best-fit")
+    >>> ids = etl.read("corpus/").pipe(etl.tokenize, "openai-community/gpt2", layout="ragged")
+    >>> packed = etl.pack(ids, 2048, end_token_id=50256, layout="best-fit")
     """
     if layout not in LAYOUTS:
         raise UsageError(f"pack takes the layout 'packed' or 'best-fit', not {layout!r}.")
@@ -68,7 +68,9 @@ class _EndDocuments(Stage):
         tokens = tokens.astype(np.promote_types(tokens.dtype, np.int32), copy=False)
         offsets = pa.array(np.append(0, ends + np.cumsum(lacks)), pa.int32())
         ids = pa.ListArray.from_arrays(offsets, np.insert(tokens, ends[lacks], self.end))
-        return rows.with_column(table.select([n for n in table.column_names if n != "attention_mask"]), IDS, ids)
+        return rows.with_column(
+            table.select([n for n in table.column_names if n not in ("attention_mask", rows.TOKENS)]), IDS, ids
+        )
 
     def shorten(self, row: pa.Table, tokens: int) -> pa.Table:
         ids = pa.array([[*row[IDS][0].as_py()[: tokens - 1], self.end]], row[IDS].type)
@@ -129,18 +131,21 @@ class Pack(CorpusStage):
     def options(self) -> dict[str, Any]:
         return self.packer.options()
 
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return self.packer.result_schema(table)
+
     def lazily(self, frame: dd.DataFrame) -> dd.DataFrame:
         return self.packer.lift(frame)
 
     def run(self, frame: dd.DataFrame, passes: Passes) -> dd.DataFrame:
-        staged = passes.gather(frame, "tokenize", last=True)
+        staged = passes.gather(frame, "tokenize")
         partitions = [
-            tuple(side[index].split(passes.folder, start, stop) for index, start, stop in stretch)
+            tuple(Span(side[index], start, stop, stop - start) for index, start, stop in stretch)
             for side in by_side(staged.pieces)
             for stretch in divide([piece.tokens for piece in side], PART_TOKENS, self.packer.width)
         ]
         cut = _cut_tokens if self.packer.layout == "packed" else _cut_documents
-        return self.packer.lift(replace(staged.source, partitions=partitions, cut=cut).frame())
+        return self.packer.lift(replace(staged, partitions=partitions, cut=cut).frame())
 
 
 def _offsets(table: pa.Table) -> Indices:

@@ -78,9 +78,7 @@ def tokenize(
         raise UsageError(f"--max-length must be from {specials + 1} to {LONGEST_ROW:,} with {loaded.name}.")
     cut_at = None if max_length is None or layout in PACKED_LAYOUTS else max_length - room_for_end
     stage = Tokenize(text_column, loaded, loaded.engine, framing, max_length, cut_at, layout, dtype, keep)
-    pipeline = Pipeline.of(frame)
-    if stage.row_bytes() and (source := pipeline.source):
-        frame = pipeline.reading(source.with_row_bytes(stage.row_bytes())).frame
+    frame = Pipeline.of(frame).with_row_bytes(stage.row_bytes()).frame
     tokens = stage.lift(columns.only(frame, [text_column, *keep, rows.SPLIT]), loaded.definition)
     if layout in PACKED_LAYOUTS:
         assert max_length and framing.end is not None
@@ -100,7 +98,8 @@ def count_tokens(
 
     Without a `tokenizer` the number is an estimate.
 
-    >>> etl.read("corpus/").pipe(etl.count_tokens, "openai-community/gpt2")["_tokens"].sum().compute()
+    >>> etl.read("corpus/").pipe(etl.count_tokens, "openai-community/gpt2")["_tokens"].sum().compute() > 0
+    np.True_
     """
     text_column = columns.text_column_of(frame, text_column)
     if tokenizer is None:
@@ -181,7 +180,7 @@ class Tokenize(_WithTokenizer):
         for index, name in enumerate(("input_ids", "attention_mask", rows.CUT)):
             if name in schema.names:
                 values = pa.chunked_array([batch[index] for batch in made], schema.field(name).type)
-                table = table.append_column(name, columns.spread(values, alive))
+                table = table.append_column(name, rows.spread(values, alive))
         return table.select(schema.names)
 
     def shorten(self, row: pa.Table, tokens: int) -> pa.Table:
@@ -212,7 +211,7 @@ class CountTokens(_WithTokenizer):
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
         table = rows.reject_without_text(table, self.text_column)
         counts = pa.chunked_array([ids.lengths for ids in self.encode(table, *shared)], pa.int64())
-        return rows.with_column(table, rows.TOKENS, columns.spread(counts, rows.alive(table)))
+        return rows.with_column(table, rows.TOKENS, rows.spread(counts, rows.alive(table)))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import etl
 from etl.run.cluster.connect import active_cluster, cluster
 from etl.run.cluster.machine import size_cluster
 from etl.run.graph.plan import numbered
-from etl.run.schedule.execute import Lanes, Unit
+from etl.run.schedule import Task
+from etl.run.schedule.units import Lanes
 from tests.support import documents, wait_until, write_jsonl
 
 GIB = 2**30
@@ -33,7 +34,7 @@ def test_the_local_cluster_fits_the_machine_and_the_allocation(cores, memory, en
 
 
 def test_a_worker_stays_in_its_lane_and_then_helps_the_longest():
-    lanes = Lanes(Unit(f"{lane}{n}", None, lane=lane) for lane, count in (("a", 2), ("b", 4)) for n in range(count))
+    lanes = Lanes(Task(f"{lane}{n}", None, "", lane=lane) for lane, count in (("a", 2), ("b", 4)) for n in range(count))
     taken = [lanes.take(lane).name for lane in (None, None, "a", "a", "b", None)]
     assert (taken, bool(lanes)) == (["a0", "b0", "a1", "b1", "b2", "b3"], False)
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from etl.base import rows
-from etl.run.graph import exchange as exchanging
-from etl.run.graph.exchange import TO, exchange
+from etl.run.graph import tables as exchanging
+from etl.run.graph.tables import TO, exchange
 from etl.run.write.pieces import divide
 
 

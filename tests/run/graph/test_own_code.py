@@ -1,5 +1,7 @@
 """A user's own steps between `read` and the sink."""
 
+import dataclasses
+
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
@@ -7,7 +9,7 @@ import pytest
 
 import etl
 from etl.run.output import audit
-from etl.run.output.folder import Folder, under_lease
+from etl.run.output.folder import Folder
 from etl.run.output.lease import Lease
 from tests.support import digests, documents, manifest, write_jsonl
 
@@ -159,9 +161,9 @@ def test_a_task_of_an_ended_run_cannot_write_into_the_next(tmp_path):
     folder = Folder.at(tmp_path / "out")
     with Lease(folder) as lease:
         pass
-    with under_lease(lease.file):
-        with pytest.raises(etl.StorageError, match="has ended"), folder.create("part-00000.jsonl") as file:
-            file.write(b"late")
-        with pytest.raises(etl.StorageError, match="has ended"):
-            folder.commit("part-00000")
+    folder = dataclasses.replace(folder, lease=lease.file)
+    with pytest.raises(etl.StorageError, match="has ended"), folder.create("part-00000.jsonl") as file:
+        file.write(b"late")
+    with pytest.raises(etl.StorageError, match="has ended"):
+        folder.commit("part-00000")
     assert folder.listing() == ({}, {})

@@ -204,7 +204,7 @@ def test_the_last_rows_reach_the_budget_and_leave_each_input_within_a_row(partit
 def test_a_shuffle_keeps_each_compressed_stream_in_order():
     files = [InputFile(Location(str(Path("/") / str(n))), 5, "") for n in range(20)]
     plan = [(Split(file, n, n + 1, 1, sequential=True),) for file in files for n in range(5)]
-    order = shuffled(plan, 0)
+    order = [plan[number] for number in shuffled(plan, 0)]
     assert order != plan and len(order) == len(plan)
     assert all([splits[0].start for splits in order if splits[0].file == file] == list(range(5)) for file in files)
 

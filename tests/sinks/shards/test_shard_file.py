@@ -6,7 +6,7 @@ import pytest
 import zstandard
 
 from etl.base.errors import OutputError, UsageError
-from etl.base.tar import END
+from etl.base.tars.tar import END
 from etl.sinks.shards.file import ShardFormat, ShardWriter
 
 

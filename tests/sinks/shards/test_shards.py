@@ -17,8 +17,9 @@ from etl.jobs.verify import verify_output
 from etl.run.output import audit
 from etl.run.output.controls import Controls
 from etl.run.output.folder import Folder
+from etl.run.write import Budget, Retry, Sharding
 from etl.sinks.shards.file import ShardFormat
-from etl.sinks.shards.sink import Retry, Sharding, write_samples, write_shards
+from etl.sinks.webdataset import write_shards, write_tars
 from tests.support import digests, manifest, write_jsonl
 from tests.tars import as_dataset, keys, listing, loaded, shards
 
@@ -61,12 +62,12 @@ class World:
         return dd.from_map(fetch, parts, world=str(self.path), meta=meta)
 
     def write(self, request=None, **sharding):
-        def again(run, ledger, request):
-            return self.frame([line["position"] for file in ledger for line in run.folder.rejects(file)])
+        def again(ledger, request):
+            return self.frame([line["position"] for file in ledger for line in Folder.at(self.out).rejects(file)])
 
         sharding = Sharding(retry=Retry(again, request), **sharding)
         frame = self.frame(list(range(self.count)))
-        return write_samples(frame, self.out, ShardFormat(10), Controls(job_id="web"), sharding)
+        return write_tars(frame, self.out, ShardFormat(10), Budget(), Controls(job_id="web"), sharding)
 
     def written(self):
         return [[int(key) for key in keys(shard)] for shard in shards(self.out)]

@@ -40,7 +40,7 @@ def stored_blocks(
     if not location.is_local:
         yield from _ahead((partial(fetch, at) for at in range(start, stop, _REQUEST)), _REQUESTS_AHEAD, _REQUESTS_AHEAD)
         return
-    with location.open(size) as file, explained(f"read {location}"):
+    with location.open(size, version) as file, explained(f"read {location}"):
         file.seek(start)
         while start < stop:
             if not (block := file.read(min(CHUNK, stop - start))):

@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from etl.sinks.shards.file import ShardFormat
+
+class ShardLimits(Protocol):
+    """A limit of None does not apply."""
+
+    @property
+    def samples_per_shard(self) -> int | None: ...
+
+    @property
+    def max_size(self) -> int | None: ...
+
+    def holds(self, size: int) -> bool:
+        """Whether samples of this many bytes are sure to stay within `max_size`."""
 
 
 class Slice(NamedTuple):
@@ -19,8 +30,8 @@ class Slice(NamedTuple):
 class Cutter:
     """Takes pieces in order, and gives each shard as soon as it is known."""
 
-    def __init__(self, fmt: ShardFormat) -> None:
-        self._fmt = fmt
+    def __init__(self, limits: ShardLimits) -> None:
+        self._limits = limits
         self.open: list[Slice] = []
         self._samples = 0
         self._bytes = 0
@@ -29,11 +40,11 @@ class Cutter:
         """Yield the shards that this piece completes. `sizes` has each sample's bytes, if there is a cap."""
         start = 0
         while start < samples:
-            room = (self._fmt.samples_per_shard or self._samples + samples + 1) - self._samples
+            room = (self._limits.samples_per_shard or self._samples + samples + 1) - self._samples
             stop = most = min(samples, start + room)
-            if self._fmt.max_size is not None:
+            if self._limits.max_size is not None:
                 stop = start
-                while stop < most and (not self._bytes or self._fmt.holds(self._bytes + sizes[stop])):
+                while stop < most and (not self._bytes or self._limits.holds(self._bytes + sizes[stop])):
                     self._bytes += sizes[stop]
                     stop += 1
             if stop > start:

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Literal
 from zlib import adler32
 
-from etl.base.archive import Archive
 from etl.base.errors import InputError
+from etl.base.tars.archive import Archive
 
 BLOCK = 512
 END = bytes(2 * BLOCK)

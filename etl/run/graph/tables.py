@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.dataframe as dd
 import numpy as np
@@ -13,8 +13,11 @@ import pandas as pd
 import pyarrow as pa
 
 from etl.base import rows
-from etl.run.graph.stage import GraphStep, each_partition, empty_table, side_frame
+from etl.run.graph.expressions import GraphObject, each_partition
+from etl.run.graph.source import side_frame
 
+Exchange: TypeAlias = Callable[[dd.DataFrame, int], dd.DataFrame]
+"""`exchange`, or what a sink runs in its place."""
 TO = "_to"
 """The number of the partition that a row is sent to."""
 # Dask's shuffle pays for each pair of partitions, so past this many pairs the rows go in two hops.
@@ -43,12 +46,12 @@ def exchange(frame: dd.DataFrame, count: int) -> dd.DataFrame:
         return frame if frame.npartitions == 1 else frame.repartition(npartitions=1)
     if frame.npartitions * count > DIRECT_PAIRS:
         hop = partial(_pack_for_block, math.isqrt(count), count)
-        frame = _deliver(map_numbered(hop, frame, schema=_PARCELS, label="send"), count, _schema(frame))
-    return _deliver(map_tables(_pack, frame, schema=_PARCELS, label="send"), count, _schema(frame))
+        frame = _deliver(map_numbered(hop, frame, schema=_PARCELS, label="send"), count, schema_of(frame))
+    return _deliver(map_tables(_pack, frame, schema=_PARCELS, label="send"), count, schema_of(frame))
 
 
-def _schema(frame: dd.DataFrame) -> pa.Schema:
-    return empty_table(frame).select(list(frame.columns)).schema
+def schema_of(frame: dd.DataFrame) -> pa.Schema:
+    return rows.to_table(frame._meta).schema
 
 
 def _deliver(parcels: dd.DataFrame, count: int, schema: pa.Schema) -> dd.DataFrame:
@@ -57,19 +60,25 @@ def _deliver(parcels: dd.DataFrame, count: int, schema: pa.Schema) -> dd.DataFra
     return map_tables(partial(_unpack, schema), delivered, schema=schema, label="receive")
 
 
+def streams_by(table: pa.Table, slots: Any, count: int, compression: str | None = None) -> tuple[Any, pa.Buffer]:
+    """The rows of each of `count` slots as an Arrow stream, end to end, and where each begins. Empty ones get none."""
+    order = np.argsort(slots, kind="stable")
+    starts = np.searchsorted(slots[order], np.arange(count + 1))
+    table, sink, offsets = table.take(order), pa.BufferOutputStream(), np.zeros(count + 1, np.int64)
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    for slot in np.flatnonzero(np.diff(starts)):
+        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+            writer.write_table(table.slice(starts[slot], starts[slot + 1] - starts[slot]))
+        offsets[slot + 1] = sink.tell()
+    return np.maximum.accumulate(offsets), sink.getvalue()
+
+
 def _pack(table: pa.Table, destinations: Any = None) -> pa.Table:
     """One row of bytes for each destination. Dask's shuffle then has few rows to sort, and no type to get wrong."""
-    to = np.asarray(table[TO]) if destinations is None else destinations
-    order = np.argsort(to, kind="stable")
-    targets, starts = np.unique(to[order], return_index=True)
-    table, sink, offsets = table.combine_chunks(), pa.BufferOutputStream(), [0]
-    for chosen in np.split(order, starts)[1:]:
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table.take(chosen))
-        offsets.append(sink.tell())
+    targets, slots = np.unique(np.asarray(table[TO]) if destinations is None else destinations, return_inverse=True)
+    offsets, data = streams_by(table, slots, len(targets))
     # From the buffer itself, since `pa.array` never frees a memoryview that it is given.
-    buffers = [None, pa.py_buffer(np.array(offsets, np.int64)), sink.getvalue()]
-    parcels = pa.Array.from_buffers(pa.large_binary(), len(targets), buffers)
+    parcels = pa.Array.from_buffers(pa.large_binary(), len(targets), [None, pa.py_buffer(offsets), data])
     return pa.table([targets.astype(np.int64), parcels], schema=_PARCELS)
 
 
@@ -92,7 +101,7 @@ def _with_number(function: Callable[[pa.Table, int], pa.Table], table: pa.Table,
     return function(table, number[0][0].as_py())
 
 
-class _OnTables(GraphStep):
+class _OnTables(GraphObject):
     def __init__(self, function: Callable[..., pa.Table]) -> None:
         super().__init__()
         self._function = function

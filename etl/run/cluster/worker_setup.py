@@ -57,7 +57,7 @@ def inspector() -> Callable[[Sequence[tuple[str, dict[str, Any]]]], tuple[dict[s
         if util.find_spec("etl") is None:
             return versions, []
         versions["pretrain-etl"] = getattr(import_module("etl"), "__version__", "none")
-        return versions, import_module("etl.run.cluster.worker").unseen(files) if files else []
+        return versions, import_module("etl.run.cluster.worker_setup").unseen(files) if files else []
 
     return inspect
 

@@ -1,0 +1,1 @@
+"""Tar streams, and the samples in them."""

@@ -1,0 +1,105 @@
+"""The workers of a running cluster, as a job watches them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from distributed import Client
+
+from etl.base.errors import EtlError
+from etl.base.storage import Location
+from etl.run.cluster.worker_setup import inspector
+
+log = logging.getLogger("etl")
+
+
+class Cluster:
+    """A Dask client, with what a job needs to know of the workers behind it."""
+
+    wanted_threads = 0
+    """How many threads it can grow to, where that is more than it has."""
+
+    def __init__(self, client: Client, resources: Iterable[str] = ()) -> None:
+        self.client, self._declared = client, set(resources)
+        self._stalled_since: dict[str, float] = {}
+        self._dropped: set[str] = set()
+        self._unchecked: set[str] = set()
+
+    def tend(self) -> dict[str, int]:
+        """Replace lost workers where that is our task, and give the threads of each worker that is there now."""
+        with _reaching_scheduler():
+            return dict(self.client.nthreads())
+
+    def waiting_for(self) -> str:
+        return "waiting for workers"
+
+    def resources(self) -> set[str]:
+        """The Dask resources that some present or coming worker has."""
+        present = self._ask(lambda dask_scheduler: [name for name, held in dask_scheduler.resources.items() if held])
+        return self._declared | set(present)
+
+    def silent(self) -> dict[str, float]:
+        """The seconds for which each overdue worker has sent no heartbeat, or has been paused by Dask.
+
+        A worker is listed from the second call that finds it so: just after the driver was suspended, all look overdue.
+        """
+
+        def stalled(dask_scheduler: Any) -> dict[str, float]:
+            workers = dask_scheduler.workers.values()
+            # Heartbeats come every 0.5 s in a small cluster, and every 6 s among 1,000 workers.
+            now, overdue = time.time(), 5 + len(workers) / 50
+            late = (w for w in workers if now - w.last_seen > overdue or w.status.name == "paused")
+            return {worker.address: now - worker.last_seen for worker in late}
+
+        found, before, now = self._ask(stalled), self._stalled_since, time.monotonic()
+        self._stalled_since = {address: before.get(address, now - seconds) for address, seconds in found.items()}
+        return {address: now - before[address] for address in found.keys() & before.keys() - self._dropped}
+
+    def drop(self, address: str) -> None:
+        """Have a worker killed and started again, without waiting. Its tasks go to others within five seconds."""
+        self._dropped.add(address)
+        restart = {"timeout": 5, "wait_for_workers": False, "on_error": "return", "stimulus_id": f"drop-{address}"}
+        self.client.loop.add_callback(self.client.scheduler.restart_workers, workers=[address], **restart)
+
+    def check(self, workers: Sequence[str], files: Sequence[Location]) -> None:
+        """Refuse `workers` that run other versions than this process, or that cannot see these `files`."""
+        self._unchecked.update(workers)
+        if not (asked := list(self._unchecked - self._stalled_since.keys())):
+            return
+        inspect = inspector()
+        ours = inspect([])[0]
+        # Versions come first, because another version of etl may have no way to look for files.
+        for places in ([], [(file.url, dict(file.options)) for file in files]):
+            try:
+                # A worker that leaves just now gives no answer, and will get no work either.
+                answers = self.client.run(inspect, places, workers=asked, on_error="ignore", callback_timeout=30)
+            except TimeoutError:
+                log.info("A new worker did not answer its check, and will be asked again.")
+                return
+            for address, (versions, problems) in answers.items():
+                other = [f"{name} {versions[name]}, not {ours[name]}" for name in ours if versions[name] != ours[name]]
+                if other:
+                    raise EtlError(f"The worker {address} has {'; '.join(other)}. Give it this Python environment.")
+                if problems:
+                    raise EtlError(
+                        f"The worker {address} does not see what this machine sees: {problems[0].rstrip('.')}. "
+                        "Keep inputs and output on storage that every node shares."
+                    )
+        self._unchecked.difference_update(asked)
+
+    def _ask(self, function: Callable[..., Any]) -> Any:
+        """Run `function` on the scheduler. A nested one is pickled by value, so the scheduler needs no etl."""
+        with _reaching_scheduler():
+            return self.client.run_on_scheduler(function)
+
+
+@contextmanager
+def _reaching_scheduler() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise EtlError(f"Lost the Dask scheduler: {error}. Run the same command again to resume.") from None

@@ -1,0 +1,121 @@
+"""The one driver. It takes every job through identity, plan, writing and finish. It imports no Dask."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from etl.base.errors import EtlError, OutputError, StorageError
+from etl.base.inputs import InputFile, is_hidden
+from etl.base.secrets import redact
+from etl.base.sizes import format_size, plural
+from etl.run.output import JOB, Controls, Folder, Job, Outcome, Run, Summary, moved
+from etl.run.output.folder import FAILURE
+from etl.run.output.lease import Lease
+from etl.run.output.run import as_stored
+from etl.run.schedule import on_driver
+
+log = logging.getLogger("etl")
+
+
+@dataclass(frozen=True)
+class Planned:
+    plan: Any
+    """How the work is divided. It is stored, and a later run finds it in `run.previous.plan`."""
+    units: int | None = None
+    stale: Collection[str] = ()
+    """The units of an earlier run that must be redone."""
+    notes: Sequence[str] = ()
+    """For the summary of a dry run."""
+
+
+class Work(ABC):
+    """A job, as the driver sees it."""
+
+    folder: Folder
+    inputs: Sequence[InputFile]
+    growing: Collection[str] = ()
+    """The options that a later run may raise."""
+
+    @abstractmethod
+    def identity(self) -> Job:
+        """What decides the output's bytes, besides the inputs."""
+
+    @abstractmethod
+    def plan(self, run: Run) -> Planned:
+        """Divide the work, as an earlier run did if there was one. It changes nothing in the folder."""
+
+    @abstractmethod
+    def write(self, run: Run) -> Outcome:
+        """Commit every unit that lacks a receipt. It is called again after an outage."""
+
+
+def drive(work: Work, controls: Controls) -> Summary:
+    """Do `work`, or what an earlier run left of it."""
+    folder = work.folder
+    _refuse_overlap(folder, work.inputs)
+    job = work.identity()
+    job = replace(job, options=as_stored(job.options), inputs=moved.records_of(work.inputs), job_id=controls.job_id)
+    # A first look takes no lease, so that a folder which is refused, finished or read-only is left as it is.
+    if controls.dry_run or not (folder.state / JOB).stat() or folder.has_manifest():
+        run = Run(folder, job, work.inputs, controls, work.growing)
+        if controls.dry_run:
+            return _dry_run(run, _plan(work, run))
+        if run.is_finished and not run.has_litter:
+            _plan(work, run)
+            if run.is_finished:
+                return run.finished_summary()
+    with Lease(folder) as lease:
+        run = Run(folder, job, work.inputs, controls, work.growing, lease)
+        planned = _plan(work, run)
+        if run.is_finished:
+            run.clear_litter()
+            return run.finished_summary()
+        run.start(planned.plan, planned.units)
+        try:
+            return on_driver(run, lambda: run.finish(work.write(run)))
+        except EtlError as error:
+            _save_failure(run, error)
+            raise
+
+
+def _plan(work: Work, run: Run) -> Planned:
+    planned = work.plan(run)
+    run.set_aside(planned.stale)
+    return planned
+
+
+def _dry_run(run: Run, planned: Planned) -> Summary:
+    if run.is_finished:
+        return run.finished_summary()
+    size = format_size(sum(file.bytes for file in run.job.inputs))
+    units = "" if planned.units is None else f" in {plural(planned.units, 'unit')}, {len(run.receipts):,} of them done"
+    return run.summary("planned", [f"{plural(len(run.job.inputs), 'input')} of {size}{units}", *planned.notes])
+
+
+def _refuse_overlap(folder: Folder, inputs: Sequence[InputFile]) -> None:
+    for file in inputs:
+        if folder.holds(file.name):
+            raise OutputError(f"The input {file.name} lies inside the output {folder}. Choose another output.")
+    for place in {file.folder for file in inputs if file.folder}:
+        if str(folder).startswith(f"{place}/") and not is_hidden(str(folder).removeprefix(place)):
+            raise OutputError(
+                f"The output {folder} lies inside the input folder {place}, so a second run would read it as input. "
+                "Choose another output, or name the input files with a glob."
+            )
+    if not folder.single and folder.root.stat():
+        raise OutputError(f"{folder} is a file, and this job writes a folder. Choose another output.")
+
+
+def _save_failure(run: Run, error: EtlError) -> None:
+    """Leave the cause for `etl status`."""
+    try:
+        run.folder.check_lease()
+        run.folder.save(FAILURE, redact(" ".join(str(error).split())).encode(errors="replace"))
+    except StorageError as failure:
+        log.info("The failure was not saved in the output: %s", failure)

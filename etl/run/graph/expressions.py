@@ -1,0 +1,267 @@
+"""Dask's private expression classes. No other module imports one, and the tests state what is assumed of each."""
+
+from __future__ import annotations
+
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+from dask.dataframe.dask_expr import new_collection
+from dask.dataframe.dask_expr._concat import Concat
+from dask.dataframe.dask_expr._expr import (
+    Blockwise,
+    Expr,
+    Fused,
+    MapPartitions,
+    Projection,
+    Sample,
+    Split,
+    _DelayedExpr,
+    determine_column_projection,
+)
+from dask.dataframe.dask_expr._merge import Merge
+from dask.dataframe.dask_expr._repartition import Repartition
+from dask.dataframe.dask_expr._shuffle import BaseSetIndexSortValues
+from dask.dataframe.dask_expr.io import FromMap
+from dask.dataframe.dask_expr.io.parquet import ToParquet
+
+from etl.base import rows
+
+Node = Any
+"""A Dask expression."""
+REJECTED_ROWS_WARNING = (
+    "This result includes any rows that etl has rejected, since only etl's sinks leave those out. "
+    "Pass the dataframe through etl.kept first."
+)
+
+
+class GraphObject:
+    """A value in a Dask graph. Its token spares Dask from hashing what it holds at every rewrite."""
+
+    def __init__(self) -> None:
+        self._token = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+
+class _Items(GraphObject, Sequence[Any]):
+    def __init__(self, items: Iterable[Any]) -> None:
+        super().__init__()
+        self._items = list(items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items[index]
+
+
+class StageNode(MapPartitions):  # type: ignore[misc]
+    """A step of ours on each partition."""
+
+    def _simplify_up(self, parent: Node, dependents: Any) -> None:
+        _warn_of_rejected_rows(self, parent, dependents)
+
+
+class TapNode(MapPartitions):  # type: ignore[misc]
+    """A tap that counts rows. It gets `partition_info` even after Dask has wrapped it in a projection."""
+
+    _has_partition_info = True
+
+
+class WideNode(Expr):  # type: ignore[misc]
+    """A step that needs all partitions. It stays one node until Dask lowers it to the graph that `func` builds."""
+
+    _parameters = ["frame", "func", "meta"]  # noqa: RUF012
+
+    @property
+    def _meta(self) -> pd.DataFrame:
+        return self.operand("meta")
+
+    def _divisions(self) -> tuple[None, ...]:
+        return (None,) * (int(self.frame.npartitions) + 1)
+
+    def _lower(self) -> Node:
+        # Lowered first, since the `npartitions` of a sort computes, under a lock that a local scheduler needs too.
+        return self.operand("func")(new_collection(self.frame.lower_completely())).expr
+
+    def _simplify_up(self, parent: Node, dependents: Any) -> None:
+        _warn_of_rejected_rows(self, parent, dependents)
+
+
+def frame_of(node: Node) -> dd.DataFrame:
+    return new_collection(node)
+
+
+def from_items(function: Callable[..., pd.DataFrame], items: Iterable[Any], meta: Any, label: str) -> dd.DataFrame:
+    """A partition of `function(item)` for each item."""
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_map(function, _Items(items), meta=meta, label=label)
+
+
+def each_partition(
+    function: Any, frame: dd.DataFrame, *others: Any, meta: Any, label: str, kind: type = MapPartitions, **more: Any
+) -> dd.DataFrame:
+    settings = {"enforce_metadata": False, "align_dataframes": False, "clear_divisions": True, **more}
+    mapped = frame.map_partitions(function, *others, meta=meta, token=label, **settings)
+    return new_collection(kind(*mapped.expr.operands))
+
+
+def all_partitions(build: GraphObject, frame: dd.DataFrame, meta: pd.DataFrame) -> dd.DataFrame:
+    return new_collection(WideNode(frame.expr, build, meta))
+
+
+def function_of(node: Node) -> Any:
+    """The function of a node that may be ours."""
+    return node.operand("func") if isinstance(node, FromMap | StageNode | WideNode) else None
+
+
+def items_of(node: Node) -> Sequence[Any]:
+    """What each partition of a `from_items` reads."""
+    items: Sequence[Any] = node.operand("iterables")[0]
+    return items
+
+
+def with_function(node: Node, function: Any) -> Node:
+    return node.substitute_parameters({"func": function})
+
+
+def is_shared_value(node: Node) -> bool:
+    return isinstance(node, _DelayedExpr)
+
+
+def is_projection(node: Node) -> bool:
+    return type(node) is Projection and node.ndim == 2
+
+
+def keeps_partitions(node: Node) -> bool:
+    """Whether the node would work as well if the source were divided in another way."""
+    # A sample holds a random state for each partition.
+    return isinstance(node, Blockwise | WideNode) and not isinstance(node, Sample | Split)
+
+
+def row_inputs(node: Node) -> tuple[list[Node], list[Node]]:
+    """The dependencies whose rows go on through `node`, and those that a merge only looks rows up in."""
+    dependencies = node.dependencies()
+    if isinstance(node, Merge):
+        return ([node.right], [node.left]) if node.how == "right" else ([node.left], [node.right])
+    return (dependencies if isinstance(node, Concat) and node.axis == 0 else dependencies[:1]), []
+
+
+def in_order(root: Node) -> list[Node]:
+    """Each expression once, after those that it depends on."""
+    seen: dict[str, Node] = {}
+
+    def visit(node: Node) -> None:
+        if node._name not in seen:
+            for dependency in node.dependencies():
+                visit(dependency)
+            seen[node._name] = node
+
+    visit(root)
+    return list(seen.values())
+
+
+def rewritten(root: Node, change: Callable[[Node, Node], Node]) -> Node:
+    """The graph with `change(node, original)` in place of each node, whose dependencies are changed already."""
+    done: dict[str, Node] = {}
+    for node in in_order(root):
+        done[node._name] = change(_on(node, {each._name: done[each._name] for each in node.dependencies()}), node)
+    return done[root._name]
+
+
+def name_of(node: Node) -> str:
+    return str(node._name)
+
+
+def sorts(root: Node) -> bool:
+    """Whether Dask must compute the graph once, for its quantiles, before it can even optimize it."""
+    return any(isinstance(node, BaseSetIndexSortValues) for node in in_order(root))
+
+
+def count_partitions(frame: dd.DataFrame) -> int:
+    """How many partitions a sink will find, or 0 where it would take work to tell."""
+    is_known = not sorts(frame.expr) and not any(isinstance(node, WideNode) for node in in_order(frame.expr))
+    return len(Compiled(frame)) if is_known else 0
+
+
+class Compiled:
+    """An optimized graph that gives the task of any one partition without building the others."""
+
+    def __init__(self, frame: dd.DataFrame) -> None:
+        # A step of our own at the end makes sure that the result has a task for each partition.
+        last = frame.map_partitions(_same, meta=frame._meta, enforce_metadata=False)
+        # Dask's P2P shuffle starts again whenever any of its workers leaves.
+        with dask.config.set(
+            {"dataframe.shuffle.method": dask.config.get("dataframe.shuffle.method", None) or "tasks"}
+        ):
+            self._node = last.expr.optimize()
+
+    def __len__(self) -> int:
+        return int(self._node.npartitions)
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether each partition is made in one task, from nothing but values that all of them share."""
+        return all(node.npartitions == 1 for node in self._node.dependencies())
+
+    @property
+    def holds_its_taps(self) -> bool:
+        """Whether every tap runs in the same task that ends its partition."""
+
+        def has_tap(node: Node) -> bool:
+            return isinstance(node, TapNode) or any(map(has_tap, node.exprs if isinstance(node, Fused) else ()))
+
+        return not any(has_tap(node) for earlier in self._node.dependencies() for node in earlier.walk())
+
+    def task(self, index: int) -> Any:
+        """A Dask task: call it with a mapping from its `dependencies` to their values."""
+        return self._node._task((self._node._name, index), index)
+
+    def upstream(self) -> dict[Any, Any]:
+        """The graph of what those tasks depend on."""
+        graph: dict[Any, Any] = {}
+        for node in self._node.dependencies():
+            graph.update(node.__dask_graph__())
+        return graph
+
+
+def _on(node: Node, dependencies: Mapping[str, Node]) -> Node:
+    """`node` on other dependencies, given by the names of its own."""
+    if all(new._name == name for name, new in dependencies.items()):
+        return node
+    return type(node)(
+        *(dependencies.get(each._name, each) if isinstance(each, Expr) else each for each in node.operands)
+    )
+
+
+def _warn_of_rejected_rows(node: Node, parent: Node, dependents: Any) -> None:
+    """Warn if Dask is about to hand over or write the rows of `node` with nothing to tell the rejected ones by."""
+    if rows.REASON not in node.columns:
+        return
+    if isinstance(parent, Projection):
+        needed = determine_column_projection(node, parent, dependents)
+        loses_marks = rows.REASON not in ([needed] if isinstance(needed, str) else needed)
+    else:
+        loses_marks = isinstance(parent, ToParquet)
+    if loses_marks and _ends_as_rows(parent, dependents):
+        warnings.warn(REJECTED_ROWS_WARNING, stacklevel=1)
+
+
+def _ends_as_rows(node: Node, dependents: Any) -> bool:
+    later = [each for reference in dependents.get(node._name, ()) if (each := reference()) is not None]
+    if isinstance(node, TapNode) or not isinstance(node, Blockwise | Repartition | ToParquet):
+        return False
+    return all(_ends_as_rows(each, dependents) for each in later)
+
+
+def _same(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame

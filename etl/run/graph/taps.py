@@ -1,0 +1,133 @@
+"""Taps, which keep the account of rows across the user's own code.
+
+That code may drop rows, or the columns that mark them. So in a graph that holds any, a tap after each of our steps
+takes the rejected rows out and notes what it saw. What one tap lets through and the next does not see was dropped.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from etl.base import counters, rows
+from etl.run.graph import expressions, ledger
+from etl.run.graph.expressions import Node, TapNode, name_of
+from etl.run.graph.pipeline import step_of
+from etl.run.output import Folder, Receipt
+
+END = -1
+"""Stands for the sink, where a tap's number is expected."""
+
+
+@dataclass(frozen=True)
+class Tap:
+    """With a `folder`, it commits what it sees as a unit of its own, for rows that move on to other tasks."""
+
+    number: int
+    counts_rows: bool
+    folder: Folder | None
+    prefix: str
+
+    def __call__(self, frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
+        marks = rows.to_table(frame[ledger.mark_columns(frame.columns)])
+        if not self.counts_rows:
+            ledger.count_late_rejects(marks)
+        if self.folder is None:
+            ledger.note(self.number, marks)
+        elif marks.num_rows:
+            self._commit(self.folder, marks, partition_info["number"])
+        return _without_rejects(frame)
+
+    def _commit(self, folder: Folder, marks: Any, partition: int) -> None:
+        marks = ledger.with_origin(marks, partition)
+        name = hashlib.sha256(repr([partition, marks[rows.SOURCE][0].as_py()]).encode())
+        name.update(np.asarray(marks[rows.POSITION]).tobytes())
+        folder.commit(
+            f"{self.prefix}{self.number}-{name.hexdigest()[:24]}",
+            rejects=ledger.reject_lines(marks) if self.counts_rows else (),
+            counts=counters.collect(),
+            state={"tap": self.number, "seen": marks.num_rows, "passed": marks[rows.REASON].null_count},
+        )
+
+
+@dataclass(frozen=True)
+class Tapped:
+    frame: dd.DataFrame
+    feeds: Mapping[int, frozenset[int]]
+    """For each tap and for `END`, the nearest taps before it."""
+
+    def dropped(self, receipts: Iterable[Receipt], arrived: int) -> int:
+        """How many rows went missing between taps that committed, if `arrived` reached the sink."""
+        seen, passed = Counter({END: arrived}), Counter[int]()
+        for receipt in receipts:
+            seen[receipt.state["tap"]] += receipt.state["seen"]
+            passed[receipt.state["tap"]] += receipt.state["passed"]
+        # Taps that share a feed divide its rows among them, so they are judged together.
+        stretches: list[tuple[set[int], set[int]]] = []
+        for tap, feeds in self.feeds.items():
+            before, after = set(feeds), {tap}
+            for joined in [stretch for stretch in stretches if stretch[0] & feeds]:
+                stretches.remove(joined)
+                before, after = before | joined[0], after | joined[1]
+            stretches.append((before, after))
+        return sum(max(0, sum(passed[t] for t in before) - sum(seen[t] for t in after)) for before, after in stretches)
+
+
+def tapped(frame: dd.DataFrame, counts_rows: bool, folder: Folder | None = None, prefix: str = "") -> Tapped:
+    """`frame` with a tap after each step that its rows pass. The table that a merge looks into only loses rejects."""
+    counted, looked_into = _roles(frame.expr)
+    numbers: dict[str, int] = {}
+    nearest: dict[str, frozenset[int]] = {}
+    feeds: dict[int, frozenset[int]] = {}
+
+    def insert(node: Node, original: Node) -> Node:
+        name = name_of(original)
+        before = frozenset().union(*(nearest[name_of(each)] for each in expressions.row_inputs(original)[0]))
+        nearest[name] = before
+        if not _marks_rows(original) or name not in counted | looked_into:
+            return node
+        rows_in = expressions.frame_of(node)
+        # Dask may then read only the columns that are used.
+        passing = {} if original.dependencies() else {"required_columns": ledger.mark_columns(rows_in.columns)}
+        settings = {"meta": rows_in._meta, "label": "ledger", "clear_divisions": False, **passing}
+        if name not in counted:
+            return expressions.each_partition(_without_rejects, rows_in, **settings).expr
+        number = numbers.setdefault(name, len(numbers))
+        feeds[number], nearest[name] = before, frozenset([number])
+        tap = Tap(number, counts_rows, folder, prefix)
+        return expressions.each_partition(tap, rows_in, kind=TapNode, **settings).expr
+
+    result = expressions.rewritten(frame.expr, insert)
+    return Tapped(expressions.frame_of(result), {**feeds, END: nearest[name_of(frame.expr)]})
+
+
+def _roles(root: Node) -> tuple[set[str], set[str]]:
+    """The nodes whose rows are the job's, and those that only serve a merge."""
+    counted, looked_into = {name_of(root)}, set[str]()
+    for node in reversed(expressions.in_order(root)):
+        through, beside = (set(map(name_of, nodes)) for nodes in expressions.row_inputs(node))
+        if name_of(node) in counted:
+            counted |= through
+        if name_of(node) in looked_into:
+            looked_into |= through
+        looked_into |= beside
+    return counted, looked_into
+
+
+def _marks_rows(node: Node) -> bool:
+    """True for our steps, and for a dataframe that holds their result, as `persist` gives."""
+    if node.dependencies() or expressions.is_shared_value(node):
+        return step_of(node) is not None
+    return set(rows.LEDGER.names) <= set(node.columns)
+
+
+def _without_rejects(frame: pd.DataFrame) -> pd.DataFrame:
+    live = frame[rows.REASON].isna()
+    return frame if live.all() else frame[live.to_numpy()]

@@ -1,0 +1,293 @@
+"""One driver's turn at a job: what earlier runs left, what has committed since, and the manifest at the end."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+from urllib.parse import quote, unquote
+
+import msgspec
+from msgspec.structs import replace
+
+from etl.base.errors import IncompleteError, OutputError
+from etl.base.inputs import InputFile
+from etl.base.sizes import plural
+from etl.base.storage import Location, concurrently
+from etl.base.version import __version__
+from etl.run.output import moved, rerun
+from etl.run.output.controls import Controls
+from etl.run.output.folder import FAILURE, JOB, LEASES, MANIFEST, RECEIPTS, REJECTS, SCRATCH, STAGING, UNSOUND, Folder
+from etl.run.output.lease import Lease
+from etl.run.output.progress import Progress
+from etl.run.output.records import DataFile, Job, Manifest, Receipt, Totals
+from etl.run.output.summary import Summary, summary_of_manifest, summary_of_totals
+
+_INPUTS_CHECKED = 4
+_LIBRARIES = ("dask", "pandas", "pyarrow", "transformers", "tokenizers", "zstandard", "pillow")
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """What a job adds to its manifest."""
+
+    notes: Sequence[str] = ()
+    about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    files: Sequence[DataFile] | None = None
+    """The data files, where they are not those of the receipts."""
+    extras: Collection[str] = ()
+    """The names of files that belong to the output but hold no data."""
+
+
+class Run:
+    """Making one reads the folder and refuses another job's. Nothing in the folder changes before `start`.
+
+    `growing` names the options that a later run may raise.
+    """
+
+    def __init__(
+        self,
+        folder: Folder,
+        job: Job,
+        inputs: Sequence[InputFile],
+        controls: Controls,
+        growing: Collection[str] = (),
+        lease: Lease | None = None,
+    ) -> None:
+        self.folder = dataclasses.replace(folder, lease=lease.file if lease else None)
+        self.controls, self._growing, self._lease, self._began = controls, growing, lease, time.monotonic()
+        self.sample_inputs = list(inputs[:: len(inputs) // _INPUTS_CHECKED + 1])
+        self.notes: list[str] = []
+        """What the summary should say about this resume."""
+        self._data, self._state = folder.listing()
+        self._stored = folder.job() if JOB in self._state else None
+        self._manifest = self._read_manifest()
+        self._refuse_foreign_files(job)
+        self.previous = self._continued(job, inputs)
+        """The job that this run continues."""
+        self.job = replace(job, begun_in_format=self.previous.begun_in_format) if self.previous else job
+        state = self._state if self.previous else {}
+        self.unsound = {unquote(name.removeprefix(UNSOUND)) for name in state if name.startswith(UNSOUND)}
+        """Methods that once disagreed with their reference on this job."""
+        found = folder.receipts(state)
+        self.receipts = {receipt.unit: receipt for receipt in found if self._stands(receipt, self._data, state)}
+        """The committed units whose files are all there."""
+        self._broken = [receipt for receipt in found if receipt.unit not in self.receipts]
+        self.totals = Totals(self.receipts.values())
+        self.accepts_losses = controls.skip or (self.is_finished and any(r.skipped for r in found))
+        """A finished job stays finished if what it skipped fails again."""
+        self._resumed = False
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether an earlier run completed this very job."""
+        if not (self._manifest and self.previous) or self._broken or any(self.changed_inputs()):
+            return False
+        grown = any(self.job.options.get(name) != self.previous.options.get(name) for name in self._growing)
+        return not grown and all(rerun.is_present(file, self._data) for file in self._manifest.files)
+
+    @property
+    def has_litter(self) -> bool:
+        return any(name.startswith((LEASES, STAGING, SCRATCH)) for name in self._state)
+
+    def finished_summary(self) -> Summary:
+        assert self._manifest
+        summary = summary_of_manifest(self._manifest, str(self.folder), "already complete")
+        return dataclasses.replace(summary, notes=[*summary.notes, *self.notes])
+
+    def changed_inputs(self) -> tuple[set[str], set[str]]:
+        """The paths of the inputs that are new since the previous run, and of those that changed."""
+        before = {file.path: (file.bytes, file.version) for file in self.previous.inputs} if self.previous else {}
+        now = {file.path: (file.bytes, file.version) for file in self.job.inputs}
+        return now.keys() - before.keys(), {path for path, facts in now.items() if before.get(path, facts) != facts}
+
+    def set_aside(self, stale: Iterable[str]) -> None:
+        """No longer count these units as done. `start` withdraws them."""
+        self._broken += [self.receipts.pop(unit) for unit in list(stale) if unit in self.receipts]
+        self.totals.reset(self.receipts.values())
+
+    def start(self, plan: Any, units: int | None) -> None:
+        """Withdraw what no longer holds, and store the job with its `plan`."""
+        self._resumed = bool(self.receipts)
+        self.folder.withdraw(self._broken)
+        if self.previous is None and self._stored:
+            self._clear(self._state, RECEIPTS)
+            self._delete_data(name for name in self._data if re.fullmatch(self._stored.names, name))
+            self._clear([name for name in self._state if not name.startswith((LEASES, RECEIPTS))], "")
+            self._stored = None
+            self.folder.root.abort_uploads()
+        elif self._stored:
+            self._clear(self._state, SCRATCH, FAILURE)
+            self.folder.root.abort_uploads()
+        self.save_plan(plan, units)
+
+    def save_plan(self, plan: Any, units: int | None) -> None:
+        self.job = replace(self.job, plan=as_stored(plan), units=units)
+        # An upgraded job equals what is stored, but an older release must no longer take it for its own.
+        if self.job != self._stored or self.job.begun_in_format != self.job.format:
+            self.folder.check_lease()
+            self.folder.save(JOB, msgspec.json.encode(self.job))
+            self._stored = self.job
+
+    def commit(self, unit: str, **details: Any) -> Receipt:
+        """Commit a unit from the driver."""
+        receipt = self.folder.commit(unit, **details)
+        self.record(receipt)
+        return receipt
+
+    def record(self, receipt: Receipt) -> None:
+        """Take note of a unit that has committed."""
+        self.check_lease()
+        again = receipt.unit in self.receipts
+        self.receipts[receipt.unit] = receipt
+        if again:
+            self.totals.reset(self.receipts.values())
+        else:
+            self.totals.add(receipt)
+
+    def withdraw(self, units: Iterable[str]) -> None:
+        if receipts := [self.receipts.pop(unit) for unit in list(units) if unit in self.receipts]:
+            self.totals.reset(self.receipts.values())
+            self.folder.withdraw(receipts)
+
+    def reload(self) -> None:
+        """Learn from storage what has committed, for units that the driver did not hear from."""
+        data, state = self.folder.listing()
+        unknown = [name for name in state if name.removeprefix(RECEIPTS).removesuffix(".json") not in self.receipts]
+        for receipt in self.folder.receipts(unknown):
+            if rerun.is_whole(receipt, data, state):
+                self.record(receipt)
+
+    def distrust(self, method: str) -> None:
+        """Withdraw all that `method` made, and remember for later runs not to use it."""
+        self.unsound.add(method)
+        self.folder.save(UNSOUND + quote(method, safe=""), b"\n")
+        self.reload()
+        self.withdraw(unit for unit, receipt in self.receipts.items() if method in receipt.methods)
+
+    def landmarks(self) -> list[Location]:
+        """Files that a worker must see. The lease exists only in this very output, not in another of its name."""
+        return [*([self.folder.lease] if self.folder.lease else []), *(file.location for file in self.sample_inputs)]
+
+    def check_lease(self) -> None:
+        if self._lease:
+            self._lease.check()
+
+    def progress(self, total: float | None, done: float = 0, label: str | None = None) -> Progress:
+        return Progress(label or self.job.command, self.totals, total, done, self.controls.progress)
+
+    def summary(self, status: str = "unfinished", notes: Sequence[str] = ()) -> Summary:
+        return summary_of_totals(self.totals, self.job.command, str(self.folder), status, list(notes))
+
+    def files(self) -> list[DataFile]:
+        return [file for unit in sorted(self.receipts) for file in self.receipts[unit].files]
+
+    def finish(self, outcome: Outcome) -> Summary:
+        """Check the receipts against storage, clear what no receipt claims, and write the manifest."""
+        self.check_lease()
+        receipts = [self.receipts[unit] for unit in sorted(self.receipts)]
+        rows, counts = self.totals.rows, dict(self.totals.counts)
+        if rows.kept == 0:
+            raise IncompleteError(self._why_empty(), self.summary())
+        files = sorted(outcome.files or self.files(), key=lambda file: file.name)
+        data, state = self.folder.listing()
+        if lost := [file.name for file in files if not rerun.is_present(file, data)]:
+            raise IncompleteError(
+                f"{self.folder.root / lost[0]} was written, but is missing or changed. Check that every worker sees "
+                "the same storage as this machine, and run the same command again.",
+                self.summary(),
+            )
+        ledgers = [receipt.rejects for receipt in receipts if receipt.rejects]
+        claimed = {*outcome.extras, *(file.name for file in (*files, *ledgers))}
+        claimed.update(f"{RECEIPTS}{unit}.json" for unit in self.receipts)
+        self.folder.check_lease()
+        self._clear([name for name in state if name not in claimed], RECEIPTS, REJECTS)
+        self._delete_data(name for name in data if name not in claimed and re.fullmatch(self.job.names, name))
+        manifest = Manifest(
+            command=self.job.command,
+            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            rows=rows,
+            tokens=counts.pop("tokens", None),
+            counts=counts,
+            options=self.job.options,
+            methods=sorted({method for receipt in receipts for method in receipt.methods}),
+            about=dict(outcome.about),
+            notes=[*outcome.notes, *self.notes],
+            skipped=[receipt.skipped for receipt in receipts if receipt.skipped],
+            seconds=round(time.monotonic() - self._began, 3),
+            resumed=self._resumed,
+            versions={"pretrain-etl": __version__, **{name: metadata.version(name) for name in _LIBRARIES}},
+            inputs=self.job.inputs,
+            files=files,
+            rejects=ledgers,
+        )
+        self.folder.save(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        self._clear(state, STAGING, SCRATCH, FAILURE)
+        return summary_of_manifest(manifest, str(self.folder), "complete")
+
+    def clear_litter(self) -> None:
+        self._clear(self._state, STAGING, SCRATCH)
+
+    def _stands(self, receipt: Receipt, data: Any, state: Any) -> bool:
+        return rerun.is_whole(receipt, data, state) and self.unsound.isdisjoint(receipt.methods)
+
+    def _read_manifest(self) -> Manifest | None:
+        try:
+            return self.folder.manifest() if MANIFEST in self._state else None
+        except OutputError:
+            if not self.controls.overwrite:
+                raise
+            return None
+
+    def _refuse_foreign_files(self, job: Job) -> None:
+        listed = {file.name for file in self._manifest.files} if self._manifest else None
+        if foreign := rerun.foreign_files(self._data, self._stored, listed, job.names if self.folder.single else None):
+            raise OutputError(
+                f"{self.folder.root} holds {plural(len(foreign), 'file')} that etl did not write, such as "
+                f"{foreign[0]}. Even --overwrite leaves those alone: move them, or choose another output."
+            )
+
+    def _continued(self, job: Job, inputs: Sequence[InputFile]) -> Job | None:
+        if self._stored is None or self.controls.overwrite:
+            return None
+        previous = moved.relocated(self._stored, inputs)
+        try:
+            rerun.refuse_other_job(previous, job, str(self.folder), self._growing)
+        except OutputError:
+            # A job that failed before it kept anything must not stand in the way of its correction.
+            if self._holds_work():
+                raise
+            return None
+        if previous is not self._stored:
+            self.notes.append(
+                "the inputs have moved, and were recognized by their names, sizes and versions or content"
+            )
+        return previous
+
+    def _holds_work(self) -> bool:
+        if self._manifest or self._data or any(name.startswith(STAGING) for name in self._state):
+            return True
+        return any(receipt.rows.kept for receipt in self.folder.receipts(self._state))
+
+    def _why_empty(self) -> str:
+        rows = self.totals.rows
+        if not rows.read:
+            return "The inputs gave no rows, so nothing was written."
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in rows.rejected.items())
+        return f"All {plural(rows.read, 'row')} were rejected ({reasons}). `etl rejects {self.folder}` shows them."
+
+    def _clear(self, state: Iterable[str], *prefixes: str) -> None:
+        names = [name for name in state if name.startswith(prefixes)]
+        concurrently(lambda name: (self.folder.state / name).delete(), names, local=self.folder.root.is_local)
+
+    def _delete_data(self, names: Iterable[str]) -> None:
+        concurrently(lambda name: (self.folder.root / name).delete(), names, local=self.folder.root.is_local)
+
+
+def as_stored(value: Any) -> Any:
+    """`value` as it is once it has been through JSON."""
+    return msgspec.json.decode(msgspec.json.encode(value))

@@ -1,0 +1,63 @@
+"""Running units that each commit on their own, in any order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from etl.run.output import Run
+from etl.run.schedule.scheduler import open_scheduler
+from etl.run.schedule.tasks import Task, refuse_failures
+
+
+def run_units(run: Run, units: Sequence[Task], label: str | None = None, *, at_once: bool = False) -> None:
+    """Run the units that lack a receipt. Each gives its own. If some fail, this raises once the others are done.
+
+    `label` names the pass in the progress line. `at_once` is for units whose inputs Dask is computing already.
+    """
+    missing = [unit for unit in units if unit.name not in run.receipts]
+    if not missing:
+        return
+    total = sum(unit.weight for unit in units)
+    progress = run.progress(total, total - sum(unit.weight for unit in missing), label)
+    lanes, failures = Lanes(missing), []
+    with open_scheduler(run, progress) as scheduler:
+        while lanes or scheduler:
+            while lanes and (at_once or len(scheduler) < scheduler.window):
+                scheduler.submit(lanes.take())
+            if (ended := scheduler.next()) is None:
+                continue
+            if ended.failure:
+                failures.append(ended.failure)
+                continue
+            run.record(ended.result)
+            progress.advance(ended.task.weight)
+            if ended.task.lane and lanes:
+                scheduler.submit(lanes.take(ended.task.lane), ended.worker)
+    refuse_failures(run, failures)
+
+
+class Lanes:
+    """Hands out units in plan order, except that a worker stays in its lane while that has units left."""
+
+    def __init__(self, units: Iterable[Task]) -> None:
+        queues: dict[tuple[bool, str], deque[Task]] = {}
+        for unit in units:
+            queues.setdefault((bool(unit.lane), unit.lane or unit.name), deque()).append(unit)
+        self._fresh = deque(queues.values())
+        self._begun: dict[str | None, deque[Task]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._fresh or self._begun)
+
+    def take(self, lane: str | None = None) -> Task:
+        if lane in self._begun:
+            units = self._begun[lane]
+        else:
+            units = self._fresh.popleft() if self._fresh else max(self._begun.values(), key=len)
+        unit = units.popleft()
+        if units:
+            self._begun[unit.lane] = units
+        else:
+            self._begun.pop(unit.lane, None)
+        return unit

@@ -1,0 +1,191 @@
+"""Turning the partitions of a Dask dataframe into tasks."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from etl.base import rows
+from etl.base.storage import Location
+from etl.run.cluster.connect import active_cluster
+from etl.run.graph.expressions import Compiled, sorts
+from etl.run.graph.ledger import Loss, Settled, settle
+from etl.run.graph.pipeline import Pipeline
+from etl.run.graph.plan import weight_of
+from etl.run.graph.source import Splits
+from etl.run.graph.stage import empty_table
+from etl.run.graph.taps import Tapped, tapped
+from etl.run.output import Receipt, Run
+from etl.run.output.folder import SCRATCH
+from etl.run.schedule import Call, Failure, Task, run_units
+from etl.run.write.pieces import StagedRows
+
+Consume: TypeAlias = Callable[[Iterator[Settled]], Any]
+"""Runs on a worker, and takes a task's partitions one at a time."""
+TAP_UNIT = "rows-"
+
+log = logging.getLogger("etl")
+
+
+class Feed:
+    """Gives the task that computes and settles any partitions of a pipeline. `prefix` starts the units of its taps."""
+
+    def __init__(self, pipeline: Pipeline, run: Run, prefix: str = "") -> None:
+        self.label = "-".join(["read", *(stage.name for stage in pipeline.stages)])
+        self._run, self._taps, self._resources = run, prefix + TAP_UNIT, pipeline.resources
+        self._reader = _Reader(pipeline.has_input_rows, empty_table(pipeline.frame))
+        # Once rows are staged, a lost unit would take along rows that were read and can no longer be named.
+        self._is_staged = any(isinstance(source, StagedRows) for source in pipeline.sources)
+        self._tapped: Tapped | None = None
+        self._graph = self._compile(pipeline)
+        partitions = pipeline.splits or [()] * len(self._graph)
+        self.weights = list(map(weight_of, partitions))
+        self.splits: Sequence[Splits] = [()] * len(partitions) if self._is_staged else partitions
+        self._shared: dict[Any, Any] = {}
+        self._own: dict[int, dict[Any, Any]] = {}
+        self._losses: dict[int, Loss] = {}
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def taps_commit(self) -> bool:
+        """True where the user's code moves rows between partitions, so that no task sees a row's whole way."""
+        return self._tapped is not None
+
+    def _compile(self, pipeline: Pipeline) -> Compiled:
+        if not pipeline.has_own_code:
+            return Compiled(pipeline.frame)
+        if not sorts(pipeline.frame.expr):
+            graph = Compiled(tapped(pipeline.frame, pipeline.has_input_rows).frame)
+            if graph.holds_its_taps:
+                return graph
+        self._tapped = tapped(pipeline.frame, pipeline.has_input_rows, self._run.folder, self._taps)
+        return Compiled(self._tapped.frame)
+
+    def prepare(self, numbers: Iterable[int]) -> None:
+        """Start on what these partitions depend on."""
+        if not (numbers := list(numbers)):
+            return
+        asking = numbers[:1] if self._graph.is_independent else numbers
+        needs = {number: list(self._graph.task(number).dependencies) for number in asking}
+        if not (keys := list({key: None for some in needs.values() for key in some})):
+            return
+        resources = None if self._graph.is_independent else self._resources or None
+        with active_cluster() as cluster:
+            started = cluster.client.get(self._graph.upstream(), keys, sync=False, resources=resources)
+        futures = dict(zip(keys, started, strict=True))
+        if self._graph.is_independent:
+            self._shared = futures
+        else:
+            self._own |= {number: {key: futures[key] for key in some} for number, some in needs.items()}
+
+    def call(self, numbers: Sequence[int], consume: Consume, trail: Location | None = None) -> Call:
+        work, futures = [], dict[Any, Any]()
+        for number in numbers:
+            loss = self._losses.get(number, Loss())
+            work.append((number, None if loss.is_whole else self._graph.task(number), loss))
+            futures |= {} if loss.is_whole else self._own.get(number, self._shared)
+        for future in futures.values():
+            if future.status == "error":
+                future.retry()
+        return Call(partial(self._reader, consume, work, trail, list(futures)), list(futures.values()))
+
+    def task(self, name: str, numbers: Sequence[int], consume: Consume, suffix: str = "") -> Task:
+        """It keeps what its partitions depend on until `release`."""
+        leaves_trail = self._run.accepts_losses and len(numbers) > 1
+        trail = self._run.folder.state / f"{SCRATCH}{name}.partition" if leaves_trail else None
+        files = {split.file: None for number in numbers for split in self.splits[number]}
+        return Task(
+            name,
+            partial(self.call, numbers, consume, trail),
+            self.label + suffix,
+            covers=", ".join(file.name for file in files),
+            weight=sum(self.weights[number] for number in numbers),
+            lane=self.lane(numbers[0]),
+            resources=self._resources,
+            give_up=None if self._is_staged else partial(self._give_up, name, numbers, trail),
+        )
+
+    def unit(self, name: str, numbers: Sequence[int], consume: Consume, suffix: str = "") -> Task:
+        return replace(self.task(name, numbers, consume, suffix), on_success=partial(self.release, numbers))
+
+    def release(self, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            self._own.pop(number, None)
+
+    def lane(self, number: int) -> str | None:
+        splits = self.splits[number]
+        return splits[0].file.name if splits and splits[0].sequential else None
+
+    def run(
+        self, units: Mapping[str, range], commit: Callable[..., Receipt], label: str | None, suffix: str = ""
+    ) -> list[Receipt]:
+        """Have `commit(name, partitions)` make each unit that lacks a receipt. Gives the receipts of all."""
+        run = self._run
+        self.prepare(number for name, numbers in units.items() if name not in run.receipts for number in numbers)
+        tasks = [self.unit(name, numbers, partial(commit, name), suffix) for name, numbers in units.items()]
+        run_units(run, tasks, label, at_once=not self._graph.is_independent)
+        receipts = [run.receipts[name] for name in units]
+        self.count_dropped(receipts)
+        return receipts
+
+    def count_dropped(self, receipts: Sequence[Receipt]) -> None:
+        """Where taps committed, commit the rows that went missing on their way to the units with these `receipts`."""
+        if self._tapped is None:
+            return
+        run, unit = self._run, f"{self._taps}dropped"
+        run.reload()
+        run.withdraw([unit])
+        if self._reader.counts_rows and not any(receipt.skipped for receipt in receipts):
+            taps = [receipt for name, receipt in run.receipts.items() if name.startswith(self._taps)]
+            if dropped := self._tapped.dropped(taps, sum(receipt.rows.read for receipt in receipts)):
+                run.commit(unit, unlisted={rows.DROPPED_BY_USER: dropped})
+
+    def _give_up(self, name: str, numbers: Sequence[int], trail: Location | None, failure: Failure) -> bool:
+        """Leave out the file that is blamed, or else the partition that the task had reached."""
+        if trail and not trail.stat():
+            return False
+        number = int(trail.read()) if trail else numbers[0]
+        loss = self._losses.get(number, Loss())
+        if loss.is_whole:
+            return False
+        files = list({split.file.name: None for split in self.splits[number] if split.file.name not in loss.files})
+        lost = [failure.blamed_file] if failure.blamed_file in files else files
+        cause = str(Failure(name, ", ".join(lost), failure.error))
+        log.info("Skipped: %s", cause)
+        self._losses[number] = Loss((*loss.causes, cause), loss.files.union(lost), is_whole=lost == files)
+        return True
+
+
+@dataclass(frozen=True)
+class _Reader:
+    counts_rows: bool
+    empty: pa.Table
+
+    def __call__(
+        self,
+        consume: Consume,
+        work: Sequence[tuple[int, Any, Loss]],
+        trail: Location | None,
+        keys: Sequence[Any],
+        *values: Any,
+    ) -> Any:
+        """`trail` gets the number of each partition as it begins, since a worker that dies can tell nothing."""
+        known = dict(zip(keys, values, strict=True))
+
+        def partitions() -> Iterator[Settled]:
+            for number, task, loss in work:
+                if task is None:
+                    yield Settled(number, self.empty, 0, loss=loss)
+                    continue
+                if trail:
+                    trail.write(str(number).encode())
+                yield settle(task, {key: known[key] for key in task.dependencies}, number, loss, self.counts_rows)
+
+        return consume(partitions())

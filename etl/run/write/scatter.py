@@ -1,0 +1,84 @@
+"""Routing rows to partitions by an integer key, through staged pieces. Nothing here does I/O.
+
+A sender writes one piece with a slot for each range of keys, and a receiver reads its slots of every piece. With more
+receivers than slots, further hops narrow the ranges. A worker that leaves takes nothing with it but its present task.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl.run.write.pieces import Piece, Slots
+
+SLOT_BITS = 7
+"""A piece has at most 128 slots, so a task makes about as many reads."""
+
+
+@dataclass(frozen=True)
+class Slotting:
+    """`bits` bits of the key in `column`, above the lowest `shift`, choose a row's slot."""
+
+    column: str
+    shift: int
+    bits: int
+
+    @classmethod
+    def first(cls, column: str, span: int) -> Slotting:
+        """For keys below `span`."""
+        key_bits = (span - 1).bit_length()
+        return cls(column, max(0, key_bits - SLOT_BITS), min(key_bits, SLOT_BITS))
+
+    @property
+    def count(self) -> int:
+        return 1 << self.bits
+
+    def of(self, table: pa.Table) -> Any:
+        keys = np.asarray(table[self.column]).astype(np.uint64)
+        return (keys >> np.uint64(self.shift) & np.uint64(self.count - 1)).astype(np.uint8)
+
+
+Hop = Callable[[list[Slots], Slotting], list[Piece]]
+"""Writes the rows of each of these slots as one piece with the new slotting."""
+
+
+def route(pieces: Sequence[Piece], slotting: Slotting, span: int, shift: int, hop: Hop) -> list[Slots]:
+    """What each receiver reads, where one gets all keys that agree above their lowest `shift` bits."""
+    blocks = [(0, tuple(pieces))]  # the least key of a range, and the pieces that hold the range
+    while slotting.shift > shift:
+        receivers = 1 << (slotting.shift - shift)
+        senders = [
+            (least, _slots(some, slot, 1))
+            for start, block in blocks
+            for slot, least in _starts(start, slotting, 1, span)
+            for some in _evenly(block, receivers)
+        ]
+        bits = min(SLOT_BITS, slotting.shift - shift)
+        slotting = Slotting(slotting.column, slotting.shift - bits, bits)
+        written = zip((least for least, _ in senders), hop([slots for _, slots in senders], slotting), strict=True)
+        blocks = [(least, tuple(piece for _, piece in run)) for least, run in groupby(written, lambda pair: pair[0])]
+    step = 1 << (shift - slotting.shift)
+    return [_slots(block, slot, step) for start, block in blocks for slot, _ in _starts(start, slotting, step, span)]
+
+
+def _starts(start: int, slotting: Slotting, step: int, span: int) -> list[tuple[int, int]]:
+    """Every `step`th slot that can hold a key, with its least key."""
+    slots = ((slot, start + (slot << slotting.shift)) for slot in range(0, slotting.count, step))
+    return [(slot, least) for slot, least in slots if least < span]
+
+
+def _slots(pieces: Sequence[Piece], first: int, count: int) -> Slots:
+    # Pieces are of like size, and adding them all up for each of their readers would be quadratic.
+    sample = pieces[:: len(pieces) // 8 + 1]
+    weight = sum(piece.weight for piece in sample) * len(pieces) // len(sample) * count // pieces[0].slots
+    return Slots(pieces, first, first + count, weight)
+
+
+def _evenly(pieces: tuple[Piece, ...], most: int) -> list[tuple[Piece, ...]]:
+    count = min(most, len(pieces))
+    return [pieces[len(pieces) * number // count : len(pieces) * (number + 1) // count] for number in range(count)]

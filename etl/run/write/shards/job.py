@@ -1,0 +1,251 @@
+"""Writing dataframes as shards of exactly N samples: the plan, and further passes over rows that failed."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import dask.dataframe as dd
+import msgspec
+import pyarrow as pa
+
+from etl.base.errors import OutputError, UsageError
+from etl.base.sizes import plural
+from etl.base.storage import Location
+from etl.run.cluster import one_cluster
+from etl.run.driver import Planned
+from etl.run.graph.pipeline import Pipeline
+from etl.run.graph.plan import digits_for
+from etl.run.output import Controls, DataFile, Folder, Job, Outcome, Rows, Run, Summary
+from etl.run.output.rerun import START_AGAIN
+from etl.run.schedule import TASKS_PER_THREAD
+from etl.run.write.budget import Budget
+from etl.run.write.draw import Supply
+from etl.run.write.feed import Feed
+from etl.run.write.formats import SampleFormat
+from etl.run.write.job import FrameJob, sides_pattern
+from etl.run.write.passes import Passes
+from etl.run.write.pieces import by_side
+from etl.run.write.shards.window import Batch, Round, run_round
+from etl.run.write.shards.writer import SampleWriter
+
+_EARLIER = "earlier-passes"
+"""The unit that holds the rows kept before the current retry."""
+_PIECE = "piece-"
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A further pass over the ledger of a complete job. Its shards are appended, and its ledger replaces the old."""
+
+    frame: Callable[[list[DataFile], Any], dd.DataFrame]
+    """From the ledger's files and the request to a row for each line, in the same partitions every time."""
+    request: Any = None
+    """Any JSON value but None starts a pass. One that was begun goes on with the request that began it."""
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """What a job adds to the plain `write_shards`."""
+
+    command: str = "write_shards"
+    noun: str = "samples"
+    options: Mapping[str, Any] = field(default_factory=dict)
+    digits: int = 4
+    staging: Location | None = None
+    one_pass: int = 0
+    """If above zero, nothing is staged, and this many partitions make a shard."""
+    check: Callable[[Rows, Sequence[pa.Table]], None] | None = None
+    """Sees the pass's counts and the latest partition's rejects before that is committed, and may raise to stop it."""
+    tasks_per_thread: int = TASKS_PER_THREAD
+    """Partitions in flight for each worker thread. More suit tasks that give up their thread while they wait."""
+    bind: Callable[[], dd.DataFrame] | None = None
+    """Gives the frame that is really run, on the same source. It is called only if a partition must be computed."""
+    retry: Retry | None = None
+
+
+class _RetryPass(msgspec.Struct):
+    number: int
+    request: Any
+    ledger: list[DataFile]
+    kept: int
+    shards: int
+    first_shard: int
+    partitions: int
+
+
+class _ShardPlan(msgspec.Struct):
+    digits: int
+    inputs: list[Any] = []
+    breaks: list[int] = []
+    """The partitions at which inputs were added."""
+    retry: _RetryPass | None = None
+
+    @property
+    def prefix(self) -> str:
+        return f"{_PIECE}{self.retry.number if self.retry else 0:03d}-"
+
+
+def write_samples(
+    pipelines: Sequence[Pipeline],
+    folder: Folder,
+    format: SampleFormat,
+    budget: Budget,
+    controls: Controls,
+    sharding: Sharding,
+) -> Summary:
+    if sharding.one_pass and (format.limits.max_size or sharding.staging):
+        raise UsageError("One pass cannot go with a size cap or a staging folder.")
+    with one_cluster():
+        job = _ShardsJob(pipelines, folder, format, budget, controls, sharding)
+        summary = job.run()
+        wants_retry = sharding.retry is not None and sharding.retry.request is not None
+        if not wants_retry or job.ran_a_retry or not summary.complete or summary.rows.kept == summary.rows.read:
+            return summary
+        again = _ShardsJob(pipelines, folder, format, budget, replace(controls, overwrite=False), sharding)
+        again.starts_a_retry = True
+        return again.run()
+
+
+class _ShardsJob(FrameJob):
+    def __init__(
+        self,
+        pipelines: Sequence[Pipeline],
+        folder: Folder,
+        format: SampleFormat,
+        budget: Budget,
+        controls: Controls,
+        sharding: Sharding,
+    ) -> None:
+        super().__init__(pipelines, folder, budget, controls)
+        self._format, self._sharding, self._plan = format, sharding, _ShardPlan(0)
+        self.mixes_rows |= self.has_validation
+        self.starts_a_retry = self.ran_a_retry = False
+
+    def identity(self) -> Job:
+        options = {**self._sharding.options, **self._format.options(), "one_pass": self._sharding.one_pass}
+        return self.describe(self._sharding.command, self._format.names(sides_pattern(self)), options)
+
+    def plan(self, run: Run) -> Planned:
+        earlier = msgspec.convert(run.previous.plan, _ShardPlan) if run.previous else None
+        if earlier and (earlier.retry or self.starts_a_retry):
+            if any(run.changed_inputs()):
+                raise OutputError(f"{self.folder} cannot take other inputs once rows were retried. {START_AGAIN}")
+            self._plan = self._plan_retry(run, earlier) if self.starts_a_retry else earlier
+            stale = [_EARLIER] if self.starts_a_retry else [u for u, r in run.receipts.items() if r.skipped]
+            return Planned(self._plan, stale=stale, notes=self.notes())
+        redone, stale = self.plan_inputs(run, may_grow=not self.mixes_rows, limit=0)
+        count = sum(len(plan.units) for plan in self.plans)
+        digits = max(digits_for(0 if self._sharding.bind else count, self._sharding.digits), self.controls.digits or 0)
+        self._plan = _ShardPlan(earlier.digits if earlier else digits, [plan.stored() for plan in self.plans])
+        if earlier and earlier.inputs and not self.mixes_rows and self.sources[0]:
+            before, (new, changed) = list(earlier.inputs[0]["units"]), run.changed_inputs()
+            first = next((index for index, name in enumerate(before) if name in set(redone)), len(before))
+            self._plan.breaks = [index for index in earlier.breaks if index <= first]
+            self._plan.breaks += [first] if before and new and not changed else []
+            valid = {batch.unit for batch in self._batches(count, "") if batch.partitions.stop <= first}
+            stale += [unit for unit in run.receipts if unit.startswith(self._plan.prefix) and unit not in valid]
+        return Planned(self._plan, stale=stale, notes=self.notes())
+
+    def write_rows(self, run: Run, passes: Passes, supplies: Sequence[Supply], budget: int | None) -> Outcome:
+        plan, pipeline = self._plan, supplies[0].pipeline
+        self._close_earlier_passes(run)
+        self.ran_a_retry = plan.retry is not None
+        methods = [*passes.methods, *(method for supply in supplies for method in supply.pipeline.methods())]
+        if plan.retry:
+            again = self._retry.frame
+            retry = plan.retry
+            self._write_round(run, lambda: Pipeline.of(again(retry.ledger, retry.request)), retry.partitions, methods)
+        elif self.has_validation or len(supplies) > 1 or not supplies[0].is_taken_whole:
+            staged = passes.collect(supplies, budget, "tokenize")
+            for pieces in by_side(staged.pieces):
+                side = Pipeline(passes.rows_of(replace(staged, pieces=pieces)))
+                self._write_round(run, lambda side=side: side, None, methods, pieces[0].side)  # type: ignore[misc]
+        elif bind := self._sharding.bind:
+            source, partitions = self.sources[0], self.plans[0].partitions
+            assert source
+            self._write_round(run, lambda: Pipeline.of(bind()).reading(source, partitions), len(partitions), methods)
+        else:
+            self._write_round(run, lambda: pipeline, None, methods)
+        outcome = self._format.placed(plan.digits, None).finish(run.folder, run.files())
+        if plan.retry:
+            recovered = f"retry {plan.retry.number} recovered {plural(run.totals.kept - plan.retry.kept, 'row')}"
+            return replace(outcome, notes=[recovered, *outcome.notes])
+        return outcome
+
+    def _write_round(
+        self, run: Run, pipeline: Callable[[], Pipeline], count: int | None, methods: list[str], side: str | None = None
+    ) -> None:
+        sharding, prefix = self._sharding, f"{side}." if side else ""
+        feed = cache(lambda: Feed(pipeline(), run))
+        # Jobs can share a staging folder, so each has a place of its own in it.
+        own = f"etl-{hashlib.sha256(str(self.folder).encode()).hexdigest()[:16]}"
+        staging = sharding.staging / f"{prefix}{own}" if sharding.staging else self.folder.staging / f"{prefix}pieces"
+        # Format 1 counted no tokens in shards, and a count of only some would mislead.
+        counts_tokens = run.job.begun_in_format > 1
+        format = self._format.placed(self._plan.digits, side)
+        writer = SampleWriter(run.folder, staging, format, methods, counts_tokens)
+        batches = self._batches(len(feed()) if count is None else count, prefix)
+        first = self._plan.retry.first_shard if self._plan.retry else 0
+        pace = sharding.noun, sharding.check, sharding.tasks_per_thread
+        run_round(run, Round(batches, prefix, first, bool(sharding.one_pass), writer, feed, *pace))
+        if count is None:
+            feed().count_dropped([run.receipts[batch.unit] for batch in batches])
+        if staging.is_local:
+            with suppress(FileNotFoundError):
+                Path(staging.url).rmdir()
+
+    def _batches(self, partitions: int, prefix: str) -> list[Batch]:
+        batches, size = [], self._sharding.one_pass or 1
+        for start, stop in pairwise([0, *self._plan.breaks, partitions]):
+            for first in range(start, stop, size):
+                span = range(first, min(stop, first + size))
+                batches.append(Batch(f"{prefix}{self._plan.prefix}{first:09d}-{len(span)}", span, span.stop == stop))
+        return batches
+
+    @property
+    def _retry(self) -> Retry:
+        if self._sharding.retry is None:
+            raise OutputError(f"{self.folder} holds a retry pass, which this job cannot go on with. {START_AGAIN}")
+        return self._sharding.retry
+
+    def _plan_retry(self, run: Run, plan: _ShardPlan) -> _ShardPlan:
+        names, request = [file.name for file in run.files()], self._retry.request
+        ledger = [receipt.rejects for _, receipt in sorted(run.receipts.items()) if receipt.rejects]
+        retry = _RetryPass(
+            number=plan.retry.number + 1 if plan.retry else 1,
+            request=request,
+            ledger=ledger,
+            kept=run.totals.kept,
+            shards=len(names),
+            first_shard=self._format.number(max(names)) + 1,
+            partitions=self._retry.frame(ledger, request).npartitions,
+        )
+        return _ShardPlan(plan.digits, retry=retry)
+
+    def _close_earlier_passes(self, run: Run) -> None:
+        """Keep the shards and the count of earlier passes, and let go of their rejects. It is safe to repeat."""
+        if (retry := self._plan.retry) is None:
+            return
+        if sum(self._format.number(file.name) < retry.first_shard for file in run.files()) < retry.shards:
+            raise OutputError(
+                f"{self.folder} has lost a shard that cannot be made again, because failed rows have been "
+                f"retried since it was written. {START_AGAIN}"
+            )
+        old = [
+            r for unit, r in run.receipts.items() if unit.startswith(_PIECE) and not unit.startswith(self._plan.prefix)
+        ]
+        for receipt in old:
+            if receipt.files and receipt.rows.read:
+                run.commit(receipt.unit, files=receipt.files)
+            elif not receipt.files:
+                # Its ledger is this pass's input, so only the receipt goes now. Finishing clears the rest.
+                run.receipts[receipt.unit] = msgspec.structs.replace(receipt, rejects=None)
+        run.withdraw(receipt.unit for receipt in old if not receipt.files)
+        run.commit(_EARLIER, kept=retry.kept)

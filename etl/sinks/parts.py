@@ -1,0 +1,50 @@
+"""What the sinks that write parts share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from etl.base.errors import UsageError
+from etl.base.options import only
+from etl.base.sizes import parse_size
+from etl.base.storage import Location, Where
+from etl.run.output import Controls, Folder, Summary
+from etl.run.write import Budget, Frames, PartFormat, PartsJob, StagedFormat, pipelines_of
+from etl.sinks.usage import with_present_path
+
+_FILE_ENDINGS = (".parquet", ".jsonl", ".json", ".zst", ".gz")
+
+
+def write_parts(
+    frames: Frames,
+    out: Where,
+    format: PartFormat | StagedFormat,
+    *,
+    part_size: int | str | None,
+    name_by_input: bool = False,
+    single: bool = False,
+    **options: Any,
+) -> Summary:
+    budget, controls = Budget.take(options), only(Controls, options)
+    place, pipelines = Location.of(out, controls.storage_options), pipelines_of(frames)
+    if single and not place.is_local:
+        raise UsageError(f"One file can be grown only on a local disk. For {place.parent}, name a folder.")
+    if not single and place.name.lower().endswith(_FILE_ENDINGS):
+        raise UsageError(
+            f"{place} looks like a file, but this output is a folder of parts. Name a folder. "
+            "Only JSON Lines output can be one file, which ends in .jsonl or .jsonl.zst."
+        )
+    folder = Folder.for_file(place) if single else Folder.at(place)
+    command = _command([stage.name for stage in pipelines[0].stages], budget)
+    size = None if part_size is None else parse_size(part_size)
+    job = PartsJob(command, pipelines, folder, format, budget, controls, name_by_input=name_by_input, part_size=size)
+    return with_present_path(job.run(), folder)
+
+
+def _command(stages: list[str], budget: Budget) -> str:
+    """The command that does the same, so that either can resume what the other began."""
+    if "tokenize" in stages:
+        return "tokenize"
+    if budget.tokens:
+        return "sample"
+    return "clean" if {"filter", "quality", "dedup"}.intersection(stages) else "write"

@@ -1,0 +1,77 @@
+"""`etl.write_shards`: a dataframe as WebDataset shards."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from etl.base.options import only
+from etl.base.sizes import parse_size
+from etl.base.storage import Location, Where
+from etl.base.tars.sample_keys import KEY
+from etl.run.output import Controls, Summary
+from etl.run.write import Budget, Frames, Sharding, pipelines_of, write_samples
+from etl.sinks.shards.file import ShardFormat
+from etl.sinks.shards.folder import shard_folder
+from etl.sinks.shards.members import extensions_of, holds_bytes, is_json
+from etl.sinks.shards.samples import TarSamples
+from etl.sinks.usage import with_present_path
+
+
+def write_shards(
+    frame: Frames,
+    out: Where,
+    *,
+    key: str | None = None,
+    samples_per_shard: int = 10_000,
+    max_size: int | str | None = None,
+    compression: str = "zstd",
+    level: int = 3,
+    staging: Where | None = None,
+    one_pass: bool = False,
+    **options: Any,
+) -> Summary:
+    """Run `frame` and write each row as a sample: a member KEY.COLUMN for each cell that is not null.
+
+    The key column is `__key__` or `key` unless it is named, and without one the samples are numbered. Bytes and text
+    are written as they are, a list under `npy` as an array, and anything else as JSON. Rows keep their order, and each
+    shard but the last has exactly `samples_per_shard`. With `one_pass` nothing is staged, and each partition becomes
+    one shard. The other options are those of `write_parquet`.
+
+    >>> docs = etl.read("corpus/").rename(columns={"text": "txt"})
+    >>> etl.write_shards(docs, "shards/", samples_per_shard=100, job_id="corpus-1").files
+    3
+    """
+    budget, controls = Budget.take(options), only(Controls, options)
+    fmt = ShardFormat(samples_per_shard, None if max_size is None else parse_size(max_size), compression, level)
+    place = None if staging is None else Location.of(staging, controls.storage_options)
+    return write_tars(frame, out, fmt, budget, controls, Sharding(staging=place, one_pass=int(one_pass)), key)
+
+
+def write_tars(
+    frames: Frames,
+    out: Where,
+    fmt: ShardFormat,
+    budget: Budget,
+    controls: Controls,
+    sharding: Sharding,
+    key: str | None = None,
+    types: Mapping[str, pa.DataType] | None = None,
+) -> Summary:
+    """`types` gives the type of the JSON in a column that holds it as text."""
+    folder, pipelines = shard_folder(out, controls), pipelines_of(frames)
+    schema = pipelines[0].schema
+    if key is None:
+        key = "key" if "key" in schema.names and KEY not in schema.names else KEY
+        schema = schema if key in schema.names else schema.append(pa.field(key, pa.string()))
+    known = {column.name: column.type for column in schema if _is_typed_json(column)}
+    samples = TarSamples(fmt, key, extensions_of(schema, key), {**known, **(types or {})})
+    return with_present_path(write_samples(pipelines, folder, samples, budget, controls, sharding), folder)
+
+
+def _is_typed_json(column: pa.Field) -> bool:
+    """Whether the column is encoded as JSON, under an extension that loaders decode as such."""
+    is_typed = not holds_bytes(column.type) and not pa.types.is_null(column.type)
+    return is_typed and is_json(column.name)
