@@ -238,7 +238,6 @@ def test_a_key_that_repeats_across_partitions_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        (["id", "txt"], "no key column"),
         (["key"], "only keys"),
         (["key", "a/b"], "a/b"),
         (["key", "jpg", "JPG"], "case"),
@@ -247,6 +246,14 @@ def test_a_key_that_repeats_across_partitions_is_refused(tmp_path):
 def test_columns_that_cannot_be_members_are_refused(tmp_path, columns, message):
     with pytest.raises(UsageError, match=message):
         write_shards(frame_of(**{name: ["x"] for name in columns}), tmp_path / "out")
+
+
+def test_samples_without_a_key_are_numbered_and_a_named_key_must_exist(tmp_path):
+    frame = frame_of(2, txt=["a", "b", "c", "d"])
+    write_shards(frame, tmp_path / "out")
+    assert len(set(keys(tmp_path / "out/shard_0000.tar.zst"))) == 4
+    with pytest.raises(UsageError, match="no key column 'id'"):
+        write_shards(frame, tmp_path / "named", key="id")
 
 
 @pytest.mark.parametrize("compression", ["zstd", "none"])

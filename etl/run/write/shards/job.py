@@ -22,7 +22,7 @@ from etl.run.cluster import one_cluster
 from etl.run.driver import Planned
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.plan import digits_for
-from etl.run.output import Controls, DataFile, Folder, Job, Outcome, Rows, Run, Summary
+from etl.run.output import Controls, DataFile, Folder, Job, Outcome, Receipt, Rows, Run, Summary
 from etl.run.output.rerun import START_AGAIN
 from etl.run.schedule import TASKS_PER_THREAD
 from etl.run.write.budget import Budget
@@ -138,6 +138,9 @@ class _ShardsJob(FrameJob):
             if any(run.changed_inputs()):
                 raise OutputError(f"{self.folder} cannot take other inputs once rows were retried. {START_AGAIN}")
             self._plan = self._plan_retry(run, earlier) if self.starts_a_retry else earlier
+            if self.starts_a_retry:
+                # A stale unit is what reopens a finished job, and before the first retry this one is still empty.
+                run.receipts.setdefault(_EARLIER, Receipt(unit=_EARLIER))
             stale = [_EARLIER] if self.starts_a_retry else [u for u, r in run.receipts.items() if r.skipped]
             return Planned(self._plan, stale=stale, notes=self.notes())
         redone, stale = self.plan_inputs(run, may_grow=not self.mixes_rows, limit=0)
