@@ -12,6 +12,7 @@ import io
 import re
 import struct
 import threading
+from functools import cache
 from typing import NamedTuple
 
 import cykooz_resizer as resizer
@@ -21,6 +22,7 @@ import numpy.typing as npt
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
+from etl.base.errors import EtlError
 from etl.images import colour
 from etl.images.options import PILLOW_MAX_PIXELS, Conversion
 from etl.images.reasons import RowError
@@ -39,6 +41,8 @@ _OTHER_FORMATS = {
     "PDF": re.compile(rb"%PDF"),
 }
 _LOST_PIXELS = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+THUMBNAIL = 32
+_SIDE_FOR_THUMBNAIL = 128  # A reduced decode rounds its size up, which stretches a smaller one too much.
 _JPEG_MAX_SIDE = 65_500
 _ORIENTATION = 0x0112
 # For each EXIF orientation: whether to swap the axes, then the step along rows and along columns.
@@ -60,23 +64,68 @@ class Jpeg(NamedTuple):
     width: int
     height: int
     sha256: str
+    thumbnail: Pixels | None = None
+    """The same picture squeezed into a small square, if that was asked for."""
 
 
-def convert(data: bytes, options: Conversion) -> Jpeg:
-    """Return `data` itself if it is a sound JPEG that needs no change, or else a new JPEG. Raises `RowError`."""
+class _Decoded(NamedTuple):
+    pixels: Pixels
+    size: tuple[int, int]
+    """What it is to be stored at, before its turn."""
+    turn: tuple[bool, int, int] | None = None
+    profile: object = None
+    is_drawing: bool = False
+    is_unchanged: bool = False
+    """True for a JPEG that is stored as it is. Its pixels are then only a reduced view."""
+
+
+def convert(data: bytes, options: Conversion, with_thumbnail: bool = False) -> Jpeg:
+    """Return `data` itself if it is a sound JPEG that needs no change, or else a new JPEG.
+
+    A fault of the file raises `RowError`. Any other error is a library's, and must fail the unit.
+    """
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            _judge(*image.size, options)
-            stored, (width, height) = _store(data, image, options)
+        decoded = _decode(data, options, with_thumbnail)
     except (RowError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise RowError("too_many_pixels", f"the header claims more than {PILLOW_MAX_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise _unidentified(data) from error
     except Exception as error:  # Decoders raise nearly every kind of exception on damaged input.
-        raise _unidentified(data, str(error) or type(error).__name__) from error
-    return Jpeg(stored, width, height, hashlib.sha256(stored).hexdigest())
+        if "out of memory" in str(error).lower():
+            raise MemoryError(str(error)) from error
+        _try_decoder_of(data)
+        is_unknown = isinstance(error, UnidentifiedImageError)
+        raise _unidentified(data, "" if is_unknown else str(error) or type(error).__name__) from error
+    pixels, (width, height) = decoded.pixels, decoded.size
+    if not decoded.is_unchanged:
+        pixels = _as_stored(decoded, options.crop)
+        height, width, bands = pixels.shape
+        space, sampling = ("GRAY", "Gray") if bands == 1 else ("RGB", "444" if decoded.is_drawing else "420")
+        data = simplejpeg.encode_jpeg(pixels, options.quality, space, sampling)
+    thumbnail = _resized(pixels, (THUMBNAIL, THUMBNAIL)) if with_thumbnail else None
+    return Jpeg(data, width, height, hashlib.sha256(data).hexdigest(), thumbnail)
+
+
+def _try_decoder_of(data: bytes) -> None:
+    """Raise unless a sound file of the same format can be decoded. Only then is `data` to blame."""
+    Image.init()
+    for name in _FORMATS:
+        accepts = Image.OPEN[name][1]
+        if accepts and accepts(data[:16]):
+            try:
+                _decode(_sound_file(name), Conversion(resize=8), False)
+            except Exception as error:
+                raise EtlError(
+                    f"The {name} decoder fails on a sound file too, so no image is blamed: {error!r}. "
+                    "Check the installation of Pillow, simplejpeg and imagecodecs."
+                ) from error
+
+
+@cache
+def _sound_file(format: str) -> bytes:
+    file = io.BytesIO()
+    Image.new("RGB", (16, 16), "teal").save(file, format)
+    return file.getvalue()
 
 
 def _judge(width: int, height: int, options: Conversion) -> None:
@@ -91,36 +140,44 @@ def _judge(width: int, height: int, options: Conversion) -> None:
         raise RowError("too_many_pixels", f"{size} has a side above JPEG's limit of {_JPEG_MAX_SIDE:,}")
 
 
-def _store(data: bytes, image: Image.Image, options: Conversion) -> tuple[bytes, tuple[int, int]]:
-    is_jpeg = image.format in ("JPEG", "MPO")
-    pixels = None if is_jpeg else _decode_plain(data, image)
-    if not is_jpeg and pixels is None:
-        image.load()  # A TIFF turns itself as it loads, and a PNG may keep its EXIF after the pixels.
-    size, turn = options.stored_size(*image.size), _turn(image)
-    if is_jpeg:
-        unchanged = image.format == "JPEG" and image.mode != "CMYK" and size == image.size and not turn
-        # A check reads every coefficient, but need not draw them at full size or in colour.
-        mode = "L" if unchanged and image.mode == "RGB" else image.mode
-        # Of TurboJPEG's scales, only the halvings have vector code, which makes up for their extra pixels.
-        halvings = 3 if unchanged else min(3, (min(image.size) // min(size)).bit_length() - 1)
-        pixels = _decode_jpeg(data, mode, max(1, min(image.size) >> halvings))
-        if unchanged and pixels is not None:
-            return data, size
-    if pixels is None or image.mode == "CMYK":
-        image.draft(None, size)
-        pixels = _pixels(colour.flatten(image))
-    if pixels.shape[1::-1] != size:
-        pixels = _shrink(pixels, size, options.crop)
-    mode, profile = "L" if pixels.shape[2] == 1 else "RGB", image.info.get("icc_profile")
-    if image.mode != "CMYK" and colour.changes_colours(profile, mode):
-        pixels = _pixels(colour.to_srgb(Image.fromarray(pixels[..., 0] if mode == "L" else pixels), profile))
-    if turn:
-        swap, down, across = turn
+def _decode(data: bytes, options: Conversion, with_thumbnail: bool) -> _Decoded:
+    """All that depends on the file's bytes being sound."""
+    with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+        _judge(*image.size, options)
+        is_jpeg = image.format in ("JPEG", "MPO")
+        pixels = None if is_jpeg else _decode_plain(data, image)
+        if not is_jpeg and pixels is None:
+            image.load()  # A TIFF turns itself as it loads, and a PNG may keep its EXIF after the pixels.
+        size, turn = options.stored_size(*image.size), _turn(image)
+        if is_jpeg:
+            unchanged = image.format == "JPEG" and image.mode != "CMYK" and size == image.size and not turn
+            # A check reads every coefficient, but need not draw them at full size or in colour.
+            mode = "L" if unchanged and image.mode == "RGB" and not with_thumbnail else image.mode
+            needed = min(size) if not unchanged else min(*size, _SIDE_FOR_THUMBNAIL) if with_thumbnail else 1
+            # Of TurboJPEG's scales, only the halvings have vector code, which makes up for their extra pixels.
+            halvings = min(3, (min(image.size) // needed).bit_length() - 1)
+            pixels = _decode_jpeg(data, mode, max(1, min(image.size) >> halvings))
+            if unchanged and pixels is not None:
+                return _Decoded(pixels, size, is_unchanged=True)
+        if pixels is None or image.mode == "CMYK":
+            image.draft(None, size)
+            pixels = _pixels(colour.flatten(image))
+        # What packs losslessly into under a byte a pixel is a drawing, with coloured edges that 4:2:0 would smear.
+        is_drawing = image.format not in _LOSSY and len(data) < image.width * image.height
+        return _Decoded(pixels, size, turn, None if image.mode == "CMYK" else image.info.get("icc_profile"), is_drawing)
+
+
+def _as_stored(decoded: _Decoded, crop: bool) -> Pixels:
+    pixels = decoded.pixels
+    if pixels.shape[1::-1] != decoded.size:
+        pixels = _resized(_central_square(pixels) if crop else pixels, decoded.size)
+    mode = "L" if pixels.shape[2] == 1 else "RGB"
+    if colour.changes_colours(decoded.profile, mode):
+        pixels = _pixels(colour.to_srgb(Image.fromarray(pixels[..., 0] if mode == "L" else pixels), decoded.profile))
+    if decoded.turn:
+        swap, down, across = decoded.turn
         pixels = (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across].copy()
-    # What packs losslessly into under a byte a pixel is a drawing, with coloured edges that 4:2:0 would smear.
-    is_drawing = image.format not in _LOSSY and len(data) < image.width * image.height
-    space, sampling = ("GRAY", "Gray") if mode == "L" else ("RGB", "444" if is_drawing else "420")
-    return simplejpeg.encode_jpeg(pixels, options.quality, space, sampling), (pixels.shape[1], pixels.shape[0])
+    return pixels
 
 
 def _turn(image: Image.Image) -> tuple[bool, int, int] | None:
@@ -172,14 +229,17 @@ class _Lanczos(threading.local):
 _lanczos: _Lanczos | None = None
 
 
-def _shrink(pixels: Pixels, size: tuple[int, int], crop: bool) -> Pixels:
+def _central_square(pixels: Pixels) -> Pixels:
+    height, width, _ = pixels.shape
+    side = min(width, height)
+    top, left = (height - side) // 2, (width - side) // 2
+    return pixels[top : top + side, left : left + side]
+
+
+def _resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:
     global _lanczos  # Made on first use, so that importing starts no thread.
     _lanczos = _lanczos or _Lanczos()
     height, width, bands = pixels.shape
-    if crop:
-        side = min(width, height)
-        top, left = (height - side) // 2, (width - side) // 2
-        pixels, width, height = pixels[top : top + side, left : left + side], side, side
     kind = resizer.PixelType.U8 if bands == 1 else resizer.PixelType.U8x3
     source, target = resizer.ImageData(width, height, kind, pixels.tobytes()), resizer.ImageData(*size, kind)
     _lanczos.engine.resize(source, target, resizer.ResizeOptions(thread_pool=_lanczos.one_core))

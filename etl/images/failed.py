@@ -18,7 +18,7 @@ from etl.run.output import DataFile, Folder
 _SCHEMA = pa.schema([(METADATA, pa.json_())])
 
 
-class Failed(Source):
+class LedgerRows(Source):
     """Every line of `ledger`. Those with one of `reasons`, or by default a retryable one, are no longer rejected."""
 
     schema = _SCHEMA

@@ -95,11 +95,12 @@ class Index:
         matches = self._with_stem(stem)
         return [found for found in matches if found.name.lower().endswith(_PICTURES)] or matches
 
-    def named(self, name: str) -> list[Found]:
-        """The object at the path `name`, or else those whose path ends with it."""
-        matches = self._with_stem(name.rpartition("/")[2].rpartition(".")[0])
+    def named(self, name: str, *, anywhere: bool = True) -> list[Found]:
+        """The object at the path `name`, or else with `anywhere` those whose path ends with it."""
+        base = name.rpartition("/")[2]
+        matches = self._with_stem(base.rpartition(".")[0] or base)
         exact = [found for found in matches if found.name == name]
-        return exact or [found for found in matches if found.name.endswith(f"/{name}")]
+        return exact or [found for found in matches if anywhere and found.name.endswith(f"/{name}")]
 
     def _with_stem(self, stem: str) -> list[Found]:
         code, fences = _hash(stem), self._trailer.fences

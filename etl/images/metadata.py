@@ -21,7 +21,7 @@ STORED = pa.schema([("width", pa.int64()), ("height", pa.int64()), ("sha256", pa
 to_json = msgspec.json.Encoder(enc_hook=str).encode  # It writes NaN and the infinities as null.
 
 
-class Row(NamedTuple):
+class Record(NamedTuple):
     fields: dict[str, Any]
     id: str
     url: str
@@ -51,6 +51,7 @@ class Columns:
     caption: tuple[str, ...]
     nested: bool = False
     """True for a ledger, in which they lie inside `metadata`."""
+    has_caption_lists: bool = False
 
     @classmethod
     def find(
@@ -80,7 +81,7 @@ class Columns:
             nested,
         )
 
-    def rows_of(self, table: pa.Table) -> list[Row]:
+    def rows_of(self, table: pa.Table) -> list[Record]:
         data = rows.data_of(table)
         if self.nested:
             records = [fields if isinstance(fields, dict) else {} for fields in _values(data[METADATA])]
@@ -88,7 +89,7 @@ class Columns:
             names, columns = data.column_names, map(_values, data.columns)
             records = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
         return [
-            Row(fields, _text(fields, self.id), _text(fields, self.url), _text(fields, self.caption))
+            Record(fields, _text(fields, self.id), _text(fields, self.url), _text(fields, self.caption))
             for fields in records or [{} for _ in range(table.num_rows)]
         ]
 
@@ -128,6 +129,10 @@ def _values(column: pa.ChunkedArray) -> list[Any]:
 
 def _text(fields: dict[str, Any], names: Sequence[str]) -> str:
     value = next((fields[name] for name in names if fields.get(name) is not None), "")
+    if isinstance(value, list):  # several captions
+        value = next((item for item in value if item is not None), "")
+    if isinstance(value, dict) and "path" in value:  # an image column of `datasets` that points to files
+        value = value["path"] or ""
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     # pandas turns a column of whole numbers into floats as soon as one is missing.

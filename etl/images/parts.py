@@ -39,7 +39,7 @@ def with_part(place: Location, part: str) -> Location:
 
 
 @dataclass(frozen=True)
-class Selection:
+class ChosenParts:
     """Part numbers as Python slices them: `0:8` is 0 to 7, `8:` is the rest, and `0:4,7` is five parts."""
 
     text: str

@@ -6,11 +6,11 @@ import re
 from typing import NamedTuple
 
 _RETRYABLE = re.compile(r"timeout|connection_failed|dns_failed|storage_error|http_(408|425|429|5(?!01|05)\d\d)")
-_MISSING = re.compile(r"not_found|ambiguous|bad_url|private_address|tls_failed|too_many_redirects|http_\d+")
+_MISSING = re.compile(r"not_found|ambiguous|bad_path|bad_url|private_address|tls_failed|too_many_redirects|http_\d+")
 _UNUSABLE = re.compile(r"opted_out|too_large|too_many_pixels|too_small|aspect_ratio|undecodable|unsupported_format")
 
 
-class Failure(NamedTuple):
+class Rejection(NamedTuple):
     """What the ledger records about a row."""
 
     reason: str
@@ -22,7 +22,7 @@ class RowError(Exception):
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)
-        self.failure = Failure(reason, detail)
+        self.rejection = Rejection(reason, detail)
 
 
 def is_retryable(reason: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -21,9 +21,9 @@ from etl.base.sizes import MIB
 from etl.base.storage import Location, Where
 from etl.images import parts
 from etl.images.convert import Jpeg, convert
-from etl.images.metadata import METADATA, Columns, Row, is_ledger, no_column
+from etl.images.metadata import METADATA, Columns, Record, is_ledger, no_column
 from etl.images.options import ROWS_PER_TASK, Conversion, Fetching
-from etl.images.reasons import Failure, RowError
+from etl.images.reasons import Rejection, RowError
 from etl.images.store import Listed
 from etl.images.traffic import traffic
 from etl.run.graph import Pipeline, Stage, empty_table
@@ -83,12 +83,15 @@ def convert_images(frame: dd.DataFrame, *, image_column: str = IMAGE, **options:
 
 
 def find_columns(frame: dd.DataFrame, **naming: str | None) -> Columns:
-    names = rows.data_of(empty_table(frame)).column_names
+    schema = rows.data_of(empty_table(frame)).schema
+    names = schema.names
     nested = is_ledger(names)
     if nested:
         first = rows.to_table(frame.partitions[0].compute(scheduler="sync"))
         names = list({name: None for row in Columns((), (), (), True).rows_of(first) for name in row.fields})
-    return Columns.find(names, _where(frame), nested=nested, **naming)
+    columns = Columns.find(names, _where(frame), nested=nested, **naming)
+    kinds = [] if nested else [schema.field(name).type for name in columns.caption]
+    return replace(columns, has_caption_lists=any(pa.types.is_nested(kind) or kind == pa.json_() for kind in kinds))
 
 
 def sources_of(frame: dd.DataFrame) -> list[str]:
@@ -142,8 +145,8 @@ class Fetch(Stage):
         return self._with_images(table, described, self.fetch(table, described, bytes, *shared))
 
     def fetch(
-        self, table: pa.Table, described: Sequence[Row], then: Callable[[bytes], T], indexes: Indexes
-    ) -> dict[int, T | Failure]:
+        self, table: pa.Table, described: Sequence[Record], then: Callable[[bytes], T], indexes: Indexes
+    ) -> dict[int, T | Rejection]:
         """`then` of the image of each row that is still in, by its place in `table`."""
         wanted = np.flatnonzero(rows.alive(table)).tolist()
         if self.images is None:
@@ -161,7 +164,7 @@ class Fetch(Stage):
     def _part(self, source: str) -> str:
         return parts.part_of(source) if self._is_by_part else ""
 
-    def _with_images(self, table: pa.Table, described: Sequence[Row], results: Mapping[int, Any]) -> pa.Table:
+    def _with_images(self, table: pa.Table, described: Sequence[Record], results: Mapping[int, Any]) -> pa.Table:
         images = [found if isinstance(found := results.get(i), bytes) else None for i in range(table.num_rows)]
         return rows.with_column(_marked(table, described, results), IMAGE, pa.array(images, pa.large_binary()))
 
@@ -176,6 +179,8 @@ class Convert(Stage):
 
     def options(self) -> dict[str, Any]:
         options = {name: value for name, value in vars(self.conversion).items() if name != "max_pixels"}
+        if self.columns.has_caption_lists:
+            options["caption_list"] = "first"  # Format 1 wrote the whole list, and a resume must not mix the two.
         return {**options, "caption_column": self.columns.caption, "image_column": self.image_column}
 
     def notes(self) -> list[str]:
@@ -185,16 +190,18 @@ class Convert(Stage):
         return self.samples(table, [], {}).schema
 
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
-        results: dict[int, Jpeg | Failure] = {}
+        results: dict[int, Jpeg | Rejection] = {}
         with _quiet_decoders():
             for index in np.flatnonzero(rows.alive(table)).tolist():
                 try:
                     results[index] = convert(table[self.image_column][index].as_py() or b"", self.conversion)
                 except RowError as error:
-                    results[index] = error.failure
+                    results[index] = error.rejection
         return self.samples(table, self.columns.rows_of(table.drop_columns(self.image_column)), results)
 
-    def samples(self, table: pa.Table, described: Sequence[Row], results: Mapping[int, Jpeg | Failure]) -> pa.Table:
+    def samples(
+        self, table: pa.Table, described: Sequence[Record], results: Mapping[int, Jpeg | Rejection]
+    ) -> pa.Table:
         sources, positions = table[rows.SOURCE].to_pylist(), table[rows.POSITION].to_pylist()
         labels = {source: parts.label_of(source, self.labels) for source in set(sources)}
         cells: list[tuple[Any, ...]] = [(None,) * len(_SAMPLE)] * table.num_rows
@@ -231,13 +238,11 @@ class FetchAndConvert(Stage):
         return self.second.samples(table, described, results)
 
 
-def _marked(table: pa.Table, described: Sequence[Row], results: Mapping[int, Any]) -> pa.Table:
+def _marked(table: pa.Table, described: Sequence[Record], results: Mapping[int, Any]) -> pa.Table:
     """Reject the rows that failed, and give every rejected row its metadata for the ledger."""
-    failures = [found if isinstance(found := results.get(i), Failure) else None for i in range(table.num_rows)]
-    reasons = pa.array([failure and failure.reason for failure in failures], pa.string())
-    details = [
-        failure and failure.detail.encode(errors="replace")[:1000].decode(errors="ignore") for failure in failures
-    ]
+    failed = [found if isinstance(found := results.get(i), Rejection) else None for i in range(table.num_rows)]
+    reasons = pa.array([each and each.reason for each in failed], pa.string())
+    details = [each and each.detail.encode(errors="replace")[:1000].decode(errors="ignore") for each in failed]
     table = rows.reject(table, reasons.is_valid(), reasons, pa.array(details, pa.string()))
     about = [None if alive else row.about() for alive, row in zip(rows.alive(table), described, strict=True)]
     return rows.with_column(table, rows.ABOUT, pa.array(about, pa.large_string()))

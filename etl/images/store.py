@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import io
 import logging
+import os
+import posixpath
 import shutil
 import tempfile
 import time
@@ -20,7 +22,7 @@ from etl.base.retry import explained
 from etl.base.sizes import MIB
 from etl.base.storage import Location
 from etl.images.index import Found, Index, write_index
-from etl.images.metadata import Row
+from etl.images.metadata import Record
 from etl.images.reasons import RowError
 
 # When this many reads in a row fail natively and then succeed through s3fs, the native client does not suit the store.
@@ -72,6 +74,18 @@ def refuse_empty(prefix: Location) -> None:
     next(_listing(prefix))
 
 
+def path_below(prefix: Location, path: str) -> str:
+    """`path` as it is named from `prefix` down. One that leads outside raises `RowError`."""
+    name = posixpath.normpath(path.removeprefix(f"{prefix}/"))
+    if name.startswith("/") and prefix.is_local:
+        # The two may reach one folder through different links.
+        folder, base = posixpath.split(name)
+        name = os.path.relpath(f"{os.path.realpath(folder)}/{base}", os.path.realpath(prefix.url))
+    if name.startswith(("/", "../")):
+        raise RowError("bad_path", f"{path} is not under {prefix}")
+    return name
+
+
 def _listing(prefix: Location) -> Iterator[tuple[str, int]]:
     count, announced = 0, time.monotonic()
     for count, found in enumerate(walk(prefix, ordered=False), 1):
@@ -93,7 +107,7 @@ class Store:
         self._last_read: list[Found] = []
         self._looking: asyncio.Future[list[bytes | Exception]] | None = None
 
-    async def get(self, row: Row, max_bytes: int) -> bytes:
+    async def get(self, row: Record, max_bytes: int) -> bytes:
         """The row's image. Raises `RowError` for a fault of the object, and `StorageError` for one of the store."""
         found = self._find(row)
         if found.size > max_bytes:
@@ -108,12 +122,14 @@ class Store:
         self._last_read = [found]
         return data
 
-    def _find(self, row: Row) -> Found:
+    def _find(self, row: Record) -> Found:
         # The hash of nothing is 0, which is also somebody's id.
         hashed = str(row.hash) if row.url or row.caption else ""
         matches = self._index.find(row.id) if row.id else []
-        if not matches and "." in row.id:
-            matches = self._index.named(row.id)
+        if not matches and (path := row.id.replace("\\", "/")):
+            is_rooted = path.startswith(("/", "./", f"{self._prefix}/"))
+            matches = self._index.named(row.id, anywhere=not is_rooted)
+            matches = matches or self._index.named(path_below(self._prefix, path), anywhere=not is_rooted)
         if not matches and hashed:
             matches = self._index.find(hashed)
         if not matches:

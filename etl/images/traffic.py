@@ -20,9 +20,9 @@ from distributed.utils import sync
 
 from etl.base.errors import StorageError
 from etl.base.sizes import MIB
-from etl.images.metadata import Row
+from etl.images.metadata import Record
 from etl.images.options import STORE_CONCURRENCY, WEB_CONCURRENCY, Fetching
-from etl.images.reasons import Failure, RowError, is_retryable
+from etl.images.reasons import Rejection, RowError, is_retryable
 from etl.images.store import Listed, Store
 from etl.images.web import Downloader
 
@@ -61,8 +61,8 @@ class Traffic:
         atexit.register(lambda: asyncio.run_coroutine_threadsafe(self._close(), self._loop).result())
 
     def download(
-        self, rows: Sequence[Row], then: Callable[[bytes], T], options: Fetching, stop_on_outage: bool
-    ) -> list[T | Failure]:
+        self, rows: Sequence[Record], then: Callable[[bytes], T], options: Fetching, stop_on_outage: bool
+    ) -> list[T | Rejection]:
         """`then` of the body at each row's URL."""
         worker = _worker()
         workers = len(sync(worker.loop, worker.scheduler.ncores)) if worker else 1
@@ -70,11 +70,11 @@ class Traffic:
         return self._wait(self._download(rows, then, options, per_host, stop_on_outage), yields=worker is not None)
 
     def read(
-        self, rows: Sequence[tuple[Row, Listed]], then: Callable[[bytes], T], options: Fetching
-    ) -> list[T | Failure]:
+        self, rows: Sequence[tuple[Record, Listed]], then: Callable[[bytes], T], options: Fetching
+    ) -> list[T | Rejection]:
         """`then` of each row's file under its prefix."""
 
-        async def get(store: Store, row: Row) -> bytes:
+        async def get(store: Store, row: Record) -> bytes:
             await self._room.wait()
             return await store.get(row, options.max_bytes)
 
@@ -103,13 +103,13 @@ class Traffic:
         return future.result()
 
     async def _download(
-        self, rows: Sequence[Row], then: Callable[[bytes], T], options: Fetching, per_host: int, stop_on_outage: bool
-    ) -> list[T | Failure]:
+        self, rows: Sequence[Record], then: Callable[[bytes], T], options: Fetching, per_host: int, stop_on_outage: bool
+    ) -> list[T | Rejection]:
         if options not in self._downloaders:
             self._downloaders[options] = Downloader(options, self._room)
         web = self._downloaders[options]
         web.per_host = per_host
-        faults: list[Failure] = []
+        faults: list[Rejection] = []
         heard = time.monotonic()
 
         async def judge() -> None:
@@ -119,13 +119,13 @@ class Traffic:
                     "Check the network. If these links really are all dead, pass --max-missing 1."
                 )
 
-        async def get(row: Row) -> bytes:
+        async def get(row: Record) -> bytes:
             nonlocal heard
             try:
                 data = await web.get(row.url)
             except RowError as error:
-                if is_retryable(error.failure.reason):
-                    faults.append(error.failure)
+                if is_retryable(error.rejection.reason):
+                    faults.append(error.rejection)
                     if time.monotonic() - heard > options.timeout:
                         heard = time.monotonic()
                         await judge()
@@ -139,9 +139,9 @@ class Traffic:
 
     async def _each(
         self, gets: Sequence[Callable[[], Awaitable[bytes]]], then: Callable[[bytes], T], concurrency: int
-    ) -> list[T | Failure]:
+    ) -> list[T | Rejection]:
         slots = self._slots.setdefault(concurrency, asyncio.Semaphore(concurrency))
-        results: dict[int, T | Failure] = {}
+        results: dict[int, T | Rejection] = {}
         waiting = enumerate(gets)
 
         async def work() -> None:
@@ -150,7 +150,7 @@ class Traffic:
                     try:
                         results[index] = await self._convert(await get(), then)
                     except RowError as error:
-                        results[index] = error.failure
+                        results[index] = error.rejection
 
         try:
             async with asyncio.TaskGroup() as group:

@@ -7,16 +7,18 @@ import errno
 import logging
 import random
 import socket
+import string
 import time
 import urllib.request
 from dataclasses import dataclass
+from urllib.parse import quote, urljoin, urlsplit
 from weakref import WeakValueDictionary
 
 import aiohttp
 from yarl import URL
 
 from etl.base.errors import StorageError
-from etl.images import addresses, headers
+from etl.images import addresses, headers, lenient
 from etl.images.options import Fetching
 from etl.images.reasons import RowError, is_retryable
 
@@ -39,7 +41,7 @@ class _TryAgain(RowError):
 
 
 @dataclass
-class _Budget:
+class _TimeLeft:
     """The seconds that a URL has left. Time in our own queue for a host is not the server's fault, and is free."""
 
     seconds: float
@@ -62,7 +64,7 @@ class Downloader:
 
     def _session(self, guarded: bool) -> aiohttp.ClientSession:
         # A crawl meets most hosts once, so idle connections are dropped before they use up the file descriptors.
-        connector = aiohttp.TCPConnector(
+        connector = lenient.connector(
             limit=0, keepalive_timeout=2, ttl_dns_cache=300, socket_factory=addresses.public_socket if guarded else None
         )
         return aiohttp.ClientSession(
@@ -70,6 +72,7 @@ class Downloader:
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": headers.USER_AGENT, "Accept": "image/*,*/*;q=0.5", "Accept-Encoding": "identity"},
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            **lenient.LIMITS,
         )
 
     async def aclose(self) -> None:
@@ -78,17 +81,17 @@ class Downloader:
 
     async def get(self, url: str, method: str = "GET") -> bytes:
         """The body at `url`. Raises `RowError` for a fault of the URL, and `StorageError` for one of this machine."""
-        budget, attempt = _Budget(self.options.timeout), 0
+        left, attempt = _TimeLeft(self.options.timeout), 0
         while True:
             try:
-                return await self._follow(url, method, budget)
+                return await self._follow(url, method, left)
             except _TryAgain as error:
                 wait = max(error.wait, _FIRST_BACKOFF * 2**attempt * random.uniform(0.5, 1))
-                if attempt == self.options.retries or wait >= budget.seconds:
+                if attempt == self.options.retries or wait >= left.seconds:
                     raise
-                log.info("Retrying a download in %.1f s: %s, %s", wait, *error.failure)
+                log.info("Retrying a download in %.1f s: %s, %s", wait, *error.rejection)
             await asyncio.sleep(wait)
-            budget.seconds -= wait
+            left.seconds -= wait
             attempt += 1
 
     async def is_cut_off(self, failures: int) -> bool:
@@ -99,12 +102,12 @@ class Downloader:
             try:
                 await self.get(str(url), "HEAD")
             except RowError as error:
-                if is_retryable(error.failure.reason) and error.failure.reason != "http_429":
+                if is_retryable(error.rejection.reason) and error.rejection.reason != "http_429":
                     continue
             return False
         return True
 
-    async def _follow(self, text: str, method: str, budget: _Budget) -> bytes:
+    async def _follow(self, text: str, method: str, left: _TimeLeft) -> bytes:
         url = _parse(text.strip())
         for _ in range(self.options.max_redirects + 1):
             host = url.raw_host or ""
@@ -112,12 +115,12 @@ class Downloader:
                 await self._room.wait()
                 started = time.monotonic()
                 try:
-                    async with asyncio.timeout(budget.seconds):
+                    async with asyncio.timeout(left.seconds):
                         answer = await self._request(url, host, method)
                 except (aiohttp.ClientError, OSError, ValueError) as error:
                     raise self._explain(error, host) from error
                 finally:
-                    budget.seconds -= time.monotonic() - started
+                    left.seconds -= time.monotonic() - started
             if isinstance(answer, bytes):
                 return answer
             url = answer
@@ -200,8 +203,12 @@ class Downloader:
 
 
 def _parse(text: str, base: URL | None = None) -> URL:
+    """The path and query stay as they are, since a signature may cover them. Only what cannot be sent is encoded."""
     try:
-        url = base.join(URL(text)) if base else URL(text)
+        given = urlsplit(urljoin(str(base), text) if base else text)
+        target = given.path + (f"?{given.query}" if given.query else "")
+        origin = URL(f"{given.scheme}://{given.netloc}")
+        url = URL(f"{origin}{quote(target, string.punctuation, errors='surrogateescape')}", encoded=True)
         usable = url.scheme in ("http", "https") and url.raw_host and url.port
     except (ValueError, IndexError) as error:
         raise RowError("bad_url", f"{text[:200]!r}: {error}") from error

@@ -15,7 +15,7 @@ from etl.base.inputs import Inputs, as_locations, find_files
 from etl.base.secrets import redact
 from etl.base.storage import Location
 from etl.images import parts, reasons
-from etl.images.failed import Failed
+from etl.images.failed import LedgerRows
 from etl.images.metadata import json_type
 from etl.images.options import MAX_MISSING, ROWS_PER_TASK, Conversion, Fetching
 from etl.images.stages import (
@@ -40,6 +40,7 @@ _WEB_TASKS_PER_THREAD = 12
 _CURES = {
     "not_found": "Check --images and --id-column.",
     "ambiguous": f"Put {parts.PART} in --images so that rows look in one folder, or give whole file names as ids.",
+    "bad_path": "Give --images a folder that holds all of these paths.",
     "private_address": "Pass --allow-private-hosts if these hosts are yours.",
     "bad_url": "Check --url-column. For image files that you have, list them in the metadata and pass --images.",
 }
@@ -56,7 +57,7 @@ class ImageJob:
     fetching: Fetching = field(default_factory=Fetching)
     conversion: Conversion = field(default_factory=Conversion)
     shards: ShardFormat = field(default_factory=ShardFormat)
-    selection: parts.Selection | None = None
+    selection: parts.ChosenParts | None = None
     staging: Location | None = None
     one_pass: bool = False
     rows_per_task: int = ROWS_PER_TASK
@@ -124,7 +125,7 @@ class ImageJob:
             retrying = True  # These rows have failed before, so it is no sign of an outage if they all fail again.
             nested = replace(columns, nested=True)
             stage = FetchAndConvert(replace(fetch, columns=nested, stop_on_outage=False), convert)
-            return stage.lift(Failed(folder, ledger, chosen, self.rows_per_task).frame(), indexes())
+            return stage.lift(LedgerRows(folder, ledger, chosen, self.rows_per_task).frame(), indexes())
 
         def check(rows: Rows, latest: Sequence[pa.Table]) -> None:
             if not retrying and (complaint := too_many_missing(rows, self.max_missing, latest)):

@@ -94,7 +94,8 @@ class _Reshard(Work):
         _write_on_driver(run, self._source, stream)
         receipts = [run.receipts[unit] for unit in sorted(run.receipts)]
         extensions = sorted({name for receipt in receipts for name in ShardState.of(receipt).extensions})
-        outcome = finish_shards(run.folder, run.files(), self._fmt, extensions, {})
+        by_key = self._source.grouping.by == "key" and not run.totals.counts["no_extension"]
+        outcome = finish_shards(run.folder, run.files(), self._fmt, extensions, {}, by_key)
         return replace(outcome, notes=[*warnings_of(receipts).values(), *outcome.notes])
 
 

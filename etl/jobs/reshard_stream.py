@@ -72,37 +72,37 @@ class ShardStream:
         """Yield the receipt of each shard from `number` on, before anything of the next one is written."""
         sample = next(samples, None)
         while sample:
-            tally, files = _Tally(sample, self.spill_dir), []
+            contents, files = _Contents(sample, self.spill_dir), []
             if sample.size:
                 with (
                     self.folder.create(self.fmt.name(number)) as file,
                     ShardWriter(file.write, self.fmt, self.threads) as shard,
                 ):
-                    sample = self._fill(shard, tally, sample, samples)
-                files.append(file.record(tally.samples))
+                    sample = self._fill(shard, contents, sample, samples)
+                files.append(file.record(contents.samples))
                 if self.fmt.max_size and file.tell() > self.fmt.max_size:
-                    tally.warn("oversized", tally.first_key)
+                    contents.warn("oversized", contents.first_key)
             else:
-                tally.add(sample)
+                contents.add(sample)
                 sample = None
-            yield tally.commit(self.folder, number, files)
+            yield contents.commit(self.folder, number, files)
             number += 1
             sample = sample or next(samples, None)
 
-    def _fill(self, shard: ShardWriter, tally: _Tally, first: Sample, samples: Iterator[Sample]) -> Sample | None:
+    def _fill(self, shard: ShardWriter, contents: _Contents, first: Sample, samples: Iterator[Sample]) -> Sample | None:
         """Write one shard's samples. Gives the sample that did not fit, if the cap closed it."""
         sample: Sample | None = first
         while sample:
             shard.write(sample.chunks())
-            tally.add(sample)
-            if tally.samples == self.fmt.samples_per_shard:
+            contents.add(sample)
+            if contents.samples == self.fmt.samples_per_shard:
                 break
             if (sample := next(samples, None)) and not shard.fits(sample.size):
                 return sample
         return None
 
 
-class _Tally:
+class _Contents:
     def __init__(self, first: Sample, spill_dir: str | None) -> None:
         self.samples, self.first_key = 0, first.key
         self._state = ShardState(first.start, first.next)

@@ -65,7 +65,7 @@ def read_shards(
             )
         names = [name for name in extensions or met if name not in (KEY, *rows.BOOKKEEPING)]
         schema = pa.schema([(KEY, pa.string()), *((name, pa.large_binary()) for name in names)])
-    reader = _ReadSplits(schema, by == "sample", None if extensions is None else frozenset(extensions))
+    reader = _ReadTars(schema, by == "sample", None if extensions is None else frozenset(extensions))
     return _Shards(files, schema, reader, parse_size(split_size), max(look.ratio for look in looks)).frame()
 
 
@@ -76,7 +76,7 @@ class _Shards(Source):
 
     files: Sequence[InputFile]
     schema: pa.Schema
-    read: _ReadSplits
+    read: _ReadTars
     split_size: int
     ratio: float
 
@@ -103,14 +103,14 @@ class _Shards(Source):
         return self.read
 
 
-class _Row(NamedTuple):
+class _TarRow(NamedTuple):
     values: dict[str, Any]
     position: int
     reason: str | None = None
     detail: str | None = None
 
 
-class _Cursor:
+class _TarCursor:
     """An archive, read up to the header of a member that no split has taken yet."""
 
     def __init__(self, file: InputFile) -> None:
@@ -125,7 +125,7 @@ class _Cursor:
 
 
 @dataclass(frozen=True)
-class _ReadSplits:
+class _ReadTars:
     schema: pa.Schema
     by_sample: bool
     chosen: frozenset[str] | None
@@ -134,7 +134,7 @@ class _ReadSplits:
         tables = [self._table(split, self._rows(split, columns), columns) for split in splits]
         return pa.concat_tables(tables or [rows.with_ledger(self.schema.empty_table().select(columns))])
 
-    def _table(self, split: Split, found: list[_Row], columns: list[str]) -> pa.Table:
+    def _table(self, split: Split, found: list[_TarRow], columns: list[str]) -> pa.Table:
         data = {
             name: pa.array([row.values.get(name) for row in found], self.schema.field(name).type) for name in columns
         }
@@ -143,11 +143,11 @@ class _ReadSplits:
             data | {f.name: pa.array(values, f.type) for f, values in zip(rows.LEDGER, ledger, strict=True)}
         )
 
-    def _rows(self, split: Split, columns: list[str]) -> list[_Row]:
+    def _rows(self, split: Split, columns: list[str]) -> list[_TarRow]:
         file = split.file
         name = ("tar", self.by_sample, file.location.url, file.version)
-        cursor = cursors.take(name, split.start) or _Cursor(file)
-        found: list[_Row] = []
+        cursor = cursors.take(name, split.start) or _TarCursor(file)
+        found: list[_TarRow] = []
         sample: dict[str, Any] | None = None  # None while the sample in hand belongs to an earlier split
         while member := cursor.member:
             key, extension = split_name(member.name)
@@ -159,7 +159,7 @@ class _ReadSplits:
             if is_part and not continues:
                 cursor.key, cursor.extensions = key, set()
                 sample = {KEY: text(key)} if member.offset >= split.start else None
-                found += () if sample is None else [_Row(sample, member.offset)]
+                found += () if sample is None else [_TarRow(sample, member.offset)]
             if is_part:
                 cursor.extensions.add(extension.lower())
                 if sample is not None:
@@ -186,15 +186,15 @@ class _ReadSplits:
 
     def _alone(
         self, file: InputFile, member: Member, key: bytes, extension: bytes, columns: list[str]
-    ) -> Iterator[_Row]:
+    ) -> Iterator[_TarRow]:
         """The row of a member that is not part of a sample's row."""
         if member.kind not in ("file", "sparse"):
-            yield _Row({}, member.offset, member.kind, left_out_detail(member))
+            yield _TarRow({}, member.offset, member.kind, left_out_detail(member))
         elif self.by_sample:
-            yield _Row({}, member.offset, "no_extension", text(member.name))
+            yield _TarRow({}, member.offset, "no_extension", text(member.name))
         elif self.chosen is None or text(extension).lower() in self.chosen:
             values = {KEY: text(key), "name": text(member.name), "extension": text(extension)}
-            yield _Row({**values, "data": _content(file, member) if "data" in columns else None}, member.offset)
+            yield _TarRow({**values, "data": _content(file, member) if "data" in columns else None}, member.offset)
 
 
 def _content(file: InputFile, member: Member) -> bytes:

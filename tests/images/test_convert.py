@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from etl.base.errors import UsageError
+from etl.base.errors import EtlError, UsageError
 from etl.images.convert import convert
 from etl.images.options import Conversion
 from etl.images.reasons import RowError
@@ -39,10 +39,10 @@ def distance(first, second):
     return np.abs(np.asarray(first.convert("RGB"), int) - np.asarray(second.convert("RGB"), int)).mean()
 
 
-def failure(data, **options):
+def rejection(data, **options):
     with pytest.raises(RowError) as caught:
         convert(data, Conversion(**options))
-    return caught.value.failure
+    return caught.value.rejection
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
@@ -145,14 +145,14 @@ def test_quality_decides_the_size():
 @pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
 def test_a_jpeg_cut_short_is_rejected_even_with_an_end_marker(resize, mode, ending):
     data = saved(picture(400, 300).convert(mode), "JPEG", quality=95)
-    assert failure(data[: len(data) * 3 // 4] + ending, resize=resize).reason == "undecodable"
+    assert rejection(data[: len(data) * 3 // 4] + ending, resize=resize).reason == "undecodable"
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP"])
 @pytest.mark.parametrize("share", [0.2, 0.5, 0.9])
 def test_other_formats_cut_short_are_rejected(format, share):
     data = saved(Image.effect_noise((200, 200), 50).convert("RGB"), format)
-    assert failure(data[: int(len(data) * share)]).reason == "undecodable"
+    assert rejection(data[: int(len(data) * share)]).reason == "undecodable"
 
 
 def test_a_jpeg_with_harmless_stray_bytes_is_mended():
@@ -171,21 +171,21 @@ def test_a_jpeg_with_harmless_stray_bytes_is_mended():
     ],
 )
 def test_what_is_not_a_picture_is_named(data, reason, detail):
-    assert failure(data).reason == reason
-    assert detail in failure(data).detail
+    assert rejection(data).reason == reason
+    assert detail in rejection(data).detail
 
 
 @pytest.mark.parametrize("side", [8000, 60_000])
 def test_a_huge_header_is_rejected_before_decoding(side):
     data = saved(picture(), "JPEG")
     at = data.index(b"\xff\xc0") + 5
-    assert failure(data[:at] + struct.pack(">HH", side, side) + data[at + 4 :]).reason == "too_many_pixels"
+    assert rejection(data[:at] + struct.pack(">HH", side, side) + data[at + 4 :]).reason == "too_many_pixels"
 
 
 def test_filters_judge_the_original():
     data = saved(picture(96, 64), "JPEG")
-    assert failure(data, min_size=65).reason == "too_small"
-    assert failure(data, max_aspect=1.4, crop=True).reason == "aspect_ratio"
+    assert rejection(data, min_size=65).reason == "too_small"
+    assert rejection(data, max_aspect=1.4, crop=True).reason == "aspect_ratio"
     assert stored(data, min_size=64, max_aspect=1.5, resize=16).size == (24, 16)
 
 
@@ -207,3 +207,39 @@ def test_damage_anywhere_gives_a_readable_jpeg_or_a_reject(format):
 def test_impossible_options_are_refused(options):
     with pytest.raises(UsageError, match=next(iter(options)).replace("_", "-")):
         Conversion(**options)
+
+
+@pytest.mark.parametrize(
+    ("format", "target", "raised"),
+    [
+        ("JPEG", "simplejpeg.encode_jpeg", OSError),
+        ("JPEG", "cykooz_resizer.Resizer.resize", OSError),
+        ("JPEG", "simplejpeg.decode_jpeg", EtlError),
+        ("PNG", "imagecodecs.spng_decode", EtlError),
+        ("GIF", "PIL.ImageFile.ImageFile.load", EtlError),
+    ],
+)
+def test_a_broken_library_is_not_blamed_on_the_image(monkeypatch, format, target, raised):
+    def broken(*_, **__):
+        raise OSError("the library is broken")
+
+    data = saved(picture(), format)
+    monkeypatch.setattr(target, broken)
+    with pytest.raises(raised, match="the library is broken"):
+        convert(data, Conversion(resize=20))
+
+
+def test_a_codec_that_pillow_was_built_without_is_not_blamed_on_the_image(monkeypatch):
+    data = saved(picture(), "AVIF")
+    monkeypatch.setattr("PIL.AvifImagePlugin.SUPPORTED", False)
+    with pytest.raises(EtlError, match="AVIF decoder"), pytest.warns(UserWarning, match="not installed"):
+        convert(data, Conversion())
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+@pytest.mark.parametrize("resize", [None, 200])
+def test_a_thumbnail_shows_the_stored_picture_and_changes_no_byte(format, resize):
+    data, options = saved(picture(900, 600), format), Conversion(resize=resize)
+    jpeg = convert(data, options, with_thumbnail=True)
+    assert jpeg.data == convert(data, options).data
+    assert distance(Image.fromarray(jpeg.thumbnail), picture().resize((32, 32))) < 3

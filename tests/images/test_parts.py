@@ -1,7 +1,7 @@
 import pytest
 
 from etl.base.errors import UsageError
-from etl.images.parts import Selection, label_of, labels_for, number_in
+from etl.images.parts import ChosenParts, label_of, labels_for, number_in
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def test_the_part_is_the_number_in_the_name(path, number):
 
 @pytest.mark.parametrize(("text", "chosen"), [("0:3", [0, 1, 2]), ("8:", [8, 9]), (":1, 7", [0, 7]), ("4", [4])])
 def test_parts_are_chosen_like_slices(text, chosen):
-    assert [n for n in range(10) if f"{n:05d}" in Selection(text)] == chosen
+    assert [n for n in range(10) if f"{n:05d}" in ChosenParts(text)] == chosen
 
 
 @pytest.mark.parametrize(
@@ -28,12 +28,12 @@ def test_parts_are_chosen_like_slices(text, chosen):
     [("3,5", "5"), ("2:6", "2, 5"), ("0:", ""), ("5:99999999999", "5, 6, 7, 8, 9, 10, 11, 12, 13, 14, ...")],
 )
 def test_chosen_parts_that_do_not_exist_are_named(text, absent):
-    assert Selection(text).absent({3, 4}) == absent
+    assert ChosenParts(text).absent({3, 4}) == absent
 
 
 def test_a_dash_is_not_a_range():
     with pytest.raises(UsageError, match="0:8"):
-        Selection("0-8")
+        ChosenParts("0-8")
 
 
 @pytest.mark.parametrize(

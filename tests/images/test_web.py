@@ -4,6 +4,7 @@ import gzip
 import os
 import socket
 import time
+import urllib.request
 
 import pytest
 
@@ -41,7 +42,7 @@ def get(url, **options):
     try:
         return using(lambda downloader: downloader.get(url), **options)
     except RowError as error:
-        return error.failure.reason
+        return error.rejection.reason
 
 
 def test_requests_say_who_is_asking_and_carry_no_cookies(site):
@@ -176,3 +177,62 @@ def test_a_dead_link_is_told_from_a_dead_network(site):
 
     site.pages["/a"] = b"image"
     assert using(work) == (False, True)
+
+
+@pytest.mark.parametrize("target", ["/a%3Ab%2Cc%40d%7e?sig=x%2Fy%3D%3d&to=a%40b+c", "/a//b/../c|[1]%zz?q={x}%"])
+def test_a_url_is_sent_as_it_was_given_also_after_a_redirect(site, target):
+    site.pages = {target: b"image", "/go": (302, {"Location": site.url + target}, b"")}
+    assert get(f"{site.url}{target}#top") == get(site.url + "/go") == b"image"
+
+
+def test_only_what_cannot_be_sent_is_encoded(site):
+    site.pages = {
+        "/a%20b/%E7%8C%AB%2C?x=%C3%A9": b"image",
+        "/d/go": (302, {"Location": "../a b/%E7%8C%AB%2C?x=Ã©"}, b""),
+    }
+    assert get(site.url + "/a b/猫%2C?x=é") == get(site.url + "/d/go") == b"image"
+
+
+def raw(*pieces):
+    def answer(handler):
+        for piece in pieces:
+            handler.wfile.write(piece)
+            time.sleep(0.01)
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [b"HTTP/1.1 200 OK\r\nX-Long: " + b"x" * 10_000 + b"\r\nContent-Length: 5\r\n\r\nimage"],
+        [b"HTTP/1.1 200 OK\r\nX-Odd : 1\r\nContent-Length: 5\r\n\r\nimage"],
+        [b"HTTP/1.1 200 OK\r\nX-Od", b"d : 1\r\n\r", b"\nima", b"ge"],
+        [b"HTTP/1.1  200\nno colon\nX Y: \x01\nX-Folded: a\n b\n\nimage"],
+        [b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\nContent-Length: 5\r\n\r\nimage<!-- cached -->"],
+        [b"HTTP/1.0 200 OK\r\nContent-Length: unknown\r\n\r\nimage"],
+        [b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nimage\r\n0\r\n\r\n"],
+        [b"HTTP/1.1 100 Continue\r\n\r\n", b"HTTP/1.1 200 OK\r\nX-Odd : 1\r\n\r\nimage"],
+    ],
+    ids=range(8),
+)
+def test_a_response_that_urllib_accepts_is_accepted(site, pieces):
+    site.pages = {"/a": raw(*pieces)}
+    with urllib.request.urlopen(site.url + "/a") as response:
+        assert response.read() == b"image"
+    assert get(site.url + "/a", retries=0) == b"image"
+
+
+@pytest.mark.parametrize(
+    ("response", "reason"),
+    [
+        (b"HTTP/1.1 200 OK\r\nX-Odd : 1\r\nX-Robots-Tag : noai\r\n\r\nimage", "opted_out"),
+        (b"HTTP/1.1 200 OK\r\nX-Odd : 1\r\nContent-Length: 9\r\n\r\nimage", "connection_failed"),
+        (b"HTTP/1.1 200 OK\r\nX-Long: " + b"x" * 300_000, "connection_failed"),
+        (b"hello\r\n\r\n", "connection_failed"),
+    ],
+    ids=range(4),
+)
+def test_an_odd_response_is_still_judged(site, response, reason):
+    site.pages = {"/a": raw(response)}
+    assert get(site.url + "/a", retries=0) == reason

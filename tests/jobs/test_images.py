@@ -19,11 +19,11 @@ from PIL import Image
 import etl
 from etl.base.storage import Location
 from etl.cli.main import cli
-from etl.images.metadata import Row
+from etl.images.metadata import Record
 from etl.images.store import Listed, Store
 from etl.jobs.transfer import copy
 from tests.images.site import Site, picture_bytes
-from tests.support import digests, manifest, start_etl, wait_until
+from tests.support import digests, manifest, start_etl, wait_until, write_jsonl
 
 SMALL = ("--samples-per-shard", 7, "--rows-per-task", 10, "--compression", "none")
 WEB = ("--allow-private-hosts", "--retries", 0, *SMALL)
@@ -311,7 +311,7 @@ def test_one_refused_object_is_a_reject_and_a_refused_key_is_not(site):
     site.pages = {"/bucket/p/0.jpg": refused, "/bucket/p/1.jpg": b"image"}
 
     def get(number):
-        return asyncio.run(store.get(Row({}, str(number), "", ""), 100))
+        return asyncio.run(store.get(Record({}, str(number), "", ""), 100))
 
     assert (get(1), len(site.requests)) == (b"image", 1)
     with pytest.raises(RowError, match="storage_error"):
@@ -340,3 +340,26 @@ def test_any_dataframe_gets_unique_keys(client, tmp_path):
     frame = dd.from_pandas(pd.read_parquet(laion(tmp_path, 30)), npartitions=3)
     samples = etl.convert_images(etl.fetch_images(frame, tmp_path / "raw")).compute()
     assert samples["__key__"].nunique() == 27
+
+
+def test_a_path_may_be_absolute_or_dotted_but_may_not_lead_outside(run, tmp_path):
+    for number, name in enumerate(("www/0.jpg", "www/a/1.jpg", "www/a/2.jpg", "www/a/3.jpg", "other/0.jpg")):
+        Location.of(tmp_path / name).write(picture_bytes(number))
+    (tmp_path / "link").symlink_to(tmp_path / "www")
+    paths = [f"{tmp_path}/www/0.jpg", "./a/1.jpg", f"{tmp_path}/link/a/2.jpg", "a\\3.jpg"]
+    paths += [f"{tmp_path}/other/0.jpg", "../other/0.jpg", f"{tmp_path}/www/../other/0.jpg", "./1.jpg"]
+    (tmp_path / "m.tsv").write_text("filepath\tcaption\n" + "".join(f"{path}\tthing\n" for path in paths))
+    out = tmp_path / "out"
+    run("images", tmp_path / "m.tsv", "--images", tmp_path / "www", "--id-column", "filepath", "-o", out, *SMALL)
+    assert [sample["jpg"] for sample in shards(out)[0]] == list(map(picture_bytes, range(4)))
+    assert [line["reason"] for line in ledger(run, out)] == ["bad_path"] * 3 + ["not_found"]
+
+
+def test_the_first_of_several_captions_is_the_text_and_all_are_in_the_json(run, tmp_path, site):
+    site.pages = {"/0": picture_bytes()}
+    captions = [["a dog runs", "a dog's ball"], []]
+    write_jsonl(tmp_path / "m.jsonl", [{"url": f"{site.url}/0", "caption": each} for each in captions])
+    run("images", tmp_path / "m.jsonl", "-o", tmp_path / "out", *WEB)
+    samples = shards(tmp_path / "out")[0]
+    assert [sample["txt"] for sample in samples] == [b"a dog runs", b""]
+    assert [json.loads(sample["json"])["caption"] for sample in samples] == captions

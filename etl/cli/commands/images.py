@@ -79,7 +79,7 @@ def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **fla
 
     from etl.base.inputs import as_locations
     from etl.base.storage import Location
-    from etl.images.parts import Selection
+    from etl.images.parts import ChosenParts
     from etl.jobs.images import ImageJob
     from etl.run.output import Controls
     from etl.sinks.shards.file import ShardFormat
@@ -92,7 +92,7 @@ def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **fla
         fetching=fetching,
         conversion=conversion,
         shards=ShardFormat(**options.take(flags, "samples_per_shard", "compression")),
-        selection=None if parts is None else Selection(parts),
+        selection=None if parts is None else ChosenParts(parts),
         staging=None if staging is None else Location.of(staging, target),
         retry=None if retry is None else () if retry == _RETRYABLE else [name.strip() for name in retry.split(",")],
         **flags,

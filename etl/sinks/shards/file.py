@@ -94,7 +94,7 @@ class ShardWriter:
         self._settled = 0  # bytes on disk at the last flush
         self._unsettled = 0  # bytes of members since then
         self._zstd = _Compressor(self._out, fmt.level, threads) if fmt.compression == "zstd" else None
-        self._batches = Batches(self._zstd.write, _UNBATCHED) if self._zstd else Batches(self._out.write)
+        self._writes = JoinedWrites(self._zstd.write, _UNBATCHED) if self._zstd else JoinedWrites(self._out.write)
 
     def __enter__(self) -> Self:
         return self
@@ -126,10 +126,10 @@ class ShardWriter:
         return self._fmt.holds(size, self._settled)
 
     def write(self, chunks: Iterable[Bytes]) -> None:
-        self._unsettled += self._batches.write(chunks)
+        self._unsettled += self._writes.write(chunks)
 
     def _settle(self) -> None:
-        self._batches.drain()
+        self._writes.drain()
         if self._zstd and self._unsettled:
             self._zstd.flush(zstandard.FLUSH_BLOCK)
         self._settled, self._unsettled = self._out.size, 0
@@ -174,7 +174,7 @@ class _Compressor:
         return self._writer
 
 
-class Batches:
+class JoinedWrites:
     """Joins chunks into few large writes. Those of `direct` bytes or more are passed on without a copy."""
 
     def __init__(self, write: Callable[[Any], object], direct: int = _BATCH) -> None:

@@ -1,4 +1,4 @@
-"""A folder of shards, and the ways to load it: the line for webdataset, and the card for `datasets`."""
+"""A folder of shards, and the ways to load it: a line for webdataset, a card for `datasets` and an index for wids."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from etl.run.output import Controls, DataFile, Folder, Outcome
 from etl.sinks.shards.file import ShardFormat
 
 CARD = "README.md"
+WIDS_INDEX = ".wids.json"
+"""Hidden, so that `datasets` and `etl.read` never take it for data."""
 LOAD = "load "
 """How each note on loading begins."""
 HELD_OUT = "validation"
@@ -44,18 +46,41 @@ def shard_folder(out: Where, controls: Controls) -> Folder:
 def file_names(fmt: ShardFormat) -> str:
     """A regular expression for all that a job in this format writes."""
     shards = rf"{re.escape(fmt.prefix)}\d+{re.escape(fmt.suffix)}"
-    return f"{shards}|{re.escape(CARD)}" if fmt.compression == "none" else shards
+    return f"({shards}|{re.escape(WIDS_INDEX)})|{re.escape(CARD)}" if fmt.compression == "none" else shards
 
 
 def finish_shards(
-    folder: Folder, files: Sequence[DataFile], fmt: ShardFormat, extensions: Collection[str], types: Mapping[str, Any]
+    folder: Folder,
+    files: Sequence[DataFile],
+    fmt: ShardFormat,
+    extensions: Collection[str],
+    types: Mapping[str, Any],
+    by_key: bool = True,
 ) -> Outcome:
-    """Write the card. `types` gives the Arrow type of the JSON under an extension, where known."""
+    """Write the card and the index. `types` gives the Arrow type of the JSON under an extension, where known.
+
+    Unless samples are counted `by_key`, as loaders count them, an index would mislead and there is none.
+    """
+    extras, notes = {}, []
     if files and fmt.compression == "none":
-        text = card(fmt, sum(file.rows for file in files), extensions, types, _sides(files))
-        with folder.create(CARD) as file:
+        extras[CARD] = card(fmt, sum(file.rows for file in files), extensions, types, _sides(files))
+        for side in _sides(files) if by_key else ():
+            extras[side + WIDS_INDEX] = wids_index([file for file in files if file.name.startswith(side)])
+            notes.append(f"for random access, pass {side}{WIDS_INDEX} in the output to wids.ShardListDataset")
+    for name, text in extras.items():
+        with folder.create(name) as file:
             file.write(text.encode())
-    return replace(shards_usage(folder, fmt, files), extras=[CARD])
+    usage = shards_usage(folder, fmt, files)
+    return replace(usage, notes=[*notes, *usage.notes], extras=list(extras))
+
+
+def wids_index(files: Sequence[DataFile]) -> str:
+    """It names the shards beside it, so the folder may move."""
+    shards = [
+        {"url": file.name.rpartition("/")[2], "nsamples": file.rows, "filesize": file.bytes}
+        for file in sorted(files, key=lambda file: file.name)
+    ]
+    return json.dumps({"__kind__": "wids-shard-index-v1", "wids_version": 1, "shardlist": shards}, indent=1) + "\n"
 
 
 def shards_usage(folder: Folder, fmt: ShardFormat, files: Sequence[DataFile]) -> Outcome:

@@ -22,7 +22,7 @@ from etl.base.tars.sample_keys import split_name
 from etl.base.tars.tar import Bytes, TarReader
 from etl.run.output import DataFile, FileWriter, Folder, Outcome
 from etl.run.write import SampleFormat, Samples
-from etl.sinks.shards.file import Batches, ShardFormat, ShardWriter
+from etl.sinks.shards.file import JoinedWrites, ShardFormat, ShardWriter
 from etl.sinks.shards.folder import file_names, finish_shards
 from etl.sinks.shards.members import check_samples, encode
 
@@ -65,10 +65,10 @@ class TarSamples(SampleFormat):
     def stage(self, file: Location, tables: Iterator[pa.Table]) -> tuple[int, str, list[int]]:
         with file.publish() as write:
             staged = FileWriter(file.name, write)
-            batches = Batches(staged.write)
-            sizes = [batches.write(parts) for parts in self._samples(tables)]
-            batches.write(map(_OFFSET.pack, accumulate(sizes, initial=0)))
-            batches.drain()
+            writes = JoinedWrites(staged.write)
+            sizes = [writes.write(parts) for parts in self._samples(tables)]
+            writes.write(map(_OFFSET.pack, accumulate(sizes, initial=0)))
+            writes.drain()
         return staged.tell(), staged.record(0).sha256[:24], sizes
 
     def write(self, folder: Folder, number: int, tables: Iterator[pa.Table]) -> DataFile:

@@ -301,3 +301,13 @@ def test_s3_gets_the_same_bytes(tmp_path, minio, bucket):
     write_shards(frame, f"{bucket}/out", samples_per_shard=7, storage_options=minio.options)
     assert all(minio.fs.cat_file(f"{bucket}/out/{s.name}") == s.read_bytes() for s in shards(tmp_path / "out"))
     assert not minio.fs.find(f"{bucket}/out/.etl/staging")
+
+
+def test_plain_tars_get_an_index_for_wids_that_goes_with_them(tmp_path):
+    frame, out = frame_of(2, key=list(range(25)), txt=["x"] * 25), tmp_path / "out"
+    write_shards(frame, out, samples_per_shard=10, compression="none")
+    index = json.loads((out / ".wids.json").read_text())
+    expected = [{"url": p.name, "nsamples": len(keys(p)), "filesize": p.stat().st_size} for p in shards(out)]
+    assert (index["wids_version"], index["shardlist"]) == (1, expected) and len(expected) == 3
+    write_shards(frame, out, overwrite=True)
+    assert not (out / ".wids.json").exists()
