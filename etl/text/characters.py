@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Indices = NDArray[np.int64]
-Hashes = NDArray[np.uint64]
-Mask = NDArray[np.bool_]
+from etl.base.arrays import Hashes as Hashes
+from etl.base.arrays import Indices as Indices
+from etl.base.arrays import Mask as Mask
+from etl.base.arrays import mix as mix
+from etl.base.arrays import run_starts as run_starts
 
 # What a character is, as bits.
 SPACE, LETTER, DIGIT, UPPER, UNSPACED, ALPHABETIC_UNSPACED = (np.uint8(1 << bit) for bit in range(6))
@@ -71,26 +72,9 @@ def batches(texts: pa.Array | pa.ChunkedArray) -> Iterator[pa.Array | pa.Chunked
         yield texts.slice(start, end - start)
 
 
-def mix(values: Hashes) -> Hashes:
-    """Scramble 64-bit values one to one (the SplitMix64 finalizer), so that every bit depends on every other."""
-    values = values ^ (values >> np.uint64(30))
-    values *= np.uint64(0xBF58476D1CE4E5B9)
-    values ^= values >> np.uint64(27)
-    values *= np.uint64(0x94D049BB133111EB)
-    values ^= values >> np.uint64(31)
-    return values
-
-
 def extend(hashes: Hashes, following: Hashes) -> Hashes:
     """The hashes of sequences made one element longer."""
     return hashes * np.uint64(_BASE) + following
-
-
-def run_starts(values: NDArray[Any]) -> Mask:
-    """True at the first of each run of equal values."""
-    first = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=first[1:])
-    return first
 
 
 def place_in_run(first: Mask) -> Indices:

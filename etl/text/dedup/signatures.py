@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import mmh3
 import numpy as np
@@ -12,7 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from etl.base import rows
 from etl.base.errors import UsageError
+from etl.matching import Matcher, SameHash, Signatures, follow, match_rows
 from etl.text.characters import (
     DIGIT,
     LETTER,
@@ -35,39 +38,37 @@ LOWEST_THRESHOLD = 0.3
 
 
 @dataclass(frozen=True)
-class Signatures:
-    """One row for each text. Texts that share any key are candidates, and their sketches decide."""
-
-    keys: Hashes
-    sketches: Hashes
-
-
-@dataclass(frozen=True)
-class Exact:
+class Exact(SameHash):
     """Texts match when their 128-bit MurmurHash3 values do."""
 
-    reason = "duplicate"
-    keys = 1
-    sketch_words = 1
+    column: str
 
-    def sign(self, texts: pa.Array | pa.ChunkedArray) -> Signatures:
-        halves = hash_texts(texts)
-        return Signatures(halves[:, :1], halves[:, 1:])
+    def options(self) -> dict[str, Any]:
+        return {"dedup": "exact", "text_column": self.column}
 
-    def alike(self, left: Hashes, right: Hashes) -> Mask:
-        same: Mask = left[:, 0] == right[:, 0]
-        return same
+    def check(self, table: pa.Table) -> pa.Table:
+        return rows.reject_without_text(table, self.column)
+
+    def hashes(self, table: pa.Table) -> Hashes:
+        return hash_texts(table[self.column])
 
 
 @dataclass(frozen=True)
-class Near:
+class Near(Matcher):
     """Texts match when MinHash puts the Jaccard similarity of their shingles at `threshold` or more."""
 
+    column: str
     threshold: float
     seed: int = 0
 
     reason = "near_duplicate"
     sketch_words = PERMUTATIONS // 32
+
+    def options(self) -> dict[str, Any]:
+        return {"dedup": "near", "text_column": self.column, "threshold": self.threshold, "seed": self.seed}
+
+    def check(self, table: pa.Table) -> pa.Table:
+        return rows.reject_without_text(table, self.column)
 
     @property
     def band_size(self) -> int:
@@ -79,15 +80,24 @@ class Near:
     def keys(self) -> int:
         return PERMUTATIONS // self.band_size + 1
 
-    def sign(self, texts: pa.Array | pa.ChunkedArray) -> Signatures:
+    def sign(self, table: pa.Table) -> Signatures:
+        """Equal texts are signed once."""
+        texts, exact, everything = table[self.column], Exact(self.column), np.arange(table.num_rows)
+        originals = follow(match_rows(exact.sign(table), exact), everything)
+        distinct = np.flatnonzero(originals == everything)
+        signatures = self._sign(texts if len(distinct) == len(texts) else texts.take(distinct))
+        place = np.searchsorted(distinct, originals)
+        return Signatures(signatures.keys[place], signatures.sketches[place])
+
+    def _sign(self, texts: pa.Array | pa.ChunkedArray) -> Signatures:
         keys = np.empty((len(texts), self.keys), np.uint64)
         sketches = np.empty((len(texts), self.sketch_words), np.uint64)
         band_size, offset = self.band_size, 0
         for batch in batches(texts):
-            rows = slice(offset, offset + len(batch))
+            span = slice(offset, offset + len(batch))
             minima = self._minima(pc.utf8_lower(batch).to_pylist())
-            keys[rows], sketches[rows] = _band_keys(minima, band_size), _sketch(minima)
-            offset = rows.stop
+            keys[span], sketches[span] = _band_keys(minima, band_size), _sketch(minima)
+            offset = span.stop
         return Signatures(keys, sketches)
 
     def alike(self, left: Hashes, right: Hashes) -> Mask:
@@ -106,9 +116,6 @@ class Near:
                 further = _minima(*_shingles([text[start : start + LONGEST]]), self.seed)
                 minima[:, row] = np.minimum(minima[:, row], further[:, 0])
         return minima
-
-
-Method = Exact | Near
 
 
 def checked_seed(seed: int) -> int:

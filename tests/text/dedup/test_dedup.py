@@ -7,8 +7,8 @@ from dask.callbacks import Callback
 
 import etl
 from etl.base import rows
-from etl.text.dedup import copies
-from etl.text.dedup import stage as dedup
+from etl.matching import copies, stage
+from etl.text.dedup.signatures import Near
 from etl.text.dedup.stage import deduplicate
 from etl.text.quality.stage import filter_quality
 from tests.outputs import column, receipts, rejects
@@ -38,7 +38,7 @@ def write_parquet(path, texts):
 @pytest.fixture
 def small_groups(monkeypatch):
     """Make a few dozen documents take every step that a billion would."""
-    monkeypatch.setattr(dedup, "GROUP_DOCUMENTS", 13)
+    monkeypatch.setattr(stage, "GROUP_DOCUMENTS", 13)
     monkeypatch.setattr(copies, "GROUPS_PER_LINK_PARTITION", 1)
 
 
@@ -82,7 +82,7 @@ def test_a_rejected_document_is_not_the_one_that_stays(tmp_path):
 def test_a_partition_sends_on_one_of_its_many_copies():
     texts = [f"{english(0, 300)} {n}" for n in range(500)] * 2
     table = rows.with_ledger(rows.to_table(pd.DataFrame({"text": texts})))
-    signatures = copies.sign(dedup.Near(0.8), "text", table, 3)
+    signatures = copies.sign(Near("text", 0.8), table, 3)
     assert set(signatures["original"].to_pylist()) == {3 << 32}
 
 
@@ -114,12 +114,14 @@ def test_a_dataframe_from_anywhere(tmp_path):
     assert [line["detail"] for line in rejects(tmp_path / "out")] == ["copy of partition 0:0", "copy of partition 0:1"]
 
 
-def test_rows_that_differ_on_the_second_reading_are_refused(tmp_path):
-    write_jsonl(tmp_path / "in/a.jsonl", map(str, range(200)))
+def test_own_code_before_it_runs_once_so_a_random_step_needs_no_seed(tmp_path):
+    write_jsonl(tmp_path / "in/a.jsonl", [str(n % 100) for n in range(200)])
     docs = read(tmp_path / "in")
     docs = docs.map_partitions(lambda frame: frame.sample(frac=0.5), meta=docs._meta)
-    with pytest.raises(etl.IncompleteError, match="not the same the second time"):
-        etl.write_parquet(deduplicate(docs), tmp_path / "out")
+    summary = etl.write_parquet(deduplicate(docs), tmp_path / "out")
+    texts = column(tmp_path / "out", "text")
+    assert len(texts) == len(set(texts)) == summary.rows.kept
+    assert summary.rows.rejected == {"dropped_by_user": 100, "duplicate": 100 - len(texts)}
 
 
 def test_a_new_input_is_compared_with_the_old_and_a_changed_one_redoes_what_follows(tmp_path):

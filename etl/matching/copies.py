@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
+from etl.base.arrays import Hashes, Indices
+from etl.matching.links import Links, earliest, follow, match, match_rows, shorten
+from etl.matching.matcher import Matcher
 from etl.run.graph import TO, Exchange, map_tables
-from etl.text.characters import Hashes, Indices
-from etl.text.dedup.matching import Links, earliest, follow, match, match_rows, shorten
-from etl.text.dedup.signatures import Exact, Method, Signatures
 
 PARTITION_SHIFT = 32
 # A link is some fifty times smaller than the keys of a document, so links share fewer partitions.
@@ -30,44 +30,37 @@ _QUESTIONS = _LINKS.append(pa.field("is_question", pa.bool_()))
 _NAMED = VERDICTS.append(pa.field(TO, pa.int64()))
 
 
-def signature_schema(method: Method) -> pa.Schema:
+def signature_schema(matcher: Matcher) -> pa.Schema:
     """`original` is the document that a row copies within its partition, or else the row's own number."""
     return pa.schema(
         [
             ("document", pa.int64()),
             ("original", pa.int64()),
-            ("keys", pa.list_(pa.uint64(), method.keys)),
-            ("sketch", pa.list_(pa.uint64(), method.sketch_words)),
+            ("keys", pa.list_(pa.uint64(), matcher.keys)),
+            ("sketch", pa.list_(pa.uint64(), matcher.sketch_words)),
             (rows.SOURCE, pa.string()),
             (rows.POSITION, pa.int64()),
         ]
     )
 
 
-def sign(method: Method, column: str, table: pa.Table, number: int) -> pa.Table:
+def sign(matcher: Matcher, table: pa.Table, number: int) -> pa.Table:
     """The signatures of the live rows of partition `number`.
 
     Copies within the partition are settled here and go no further. So however many copies of a document there
     are, each partition sends one.
     """
-    table = rows.kept(rows.with_ledger(table).select([column, *rows.LEDGER.names]))
-    texts, everything = table[column], np.arange(table.num_rows)
-    signatures = Exact().sign(texts)
-    originals = follow(match_rows(signatures, Exact()), everything)
-    if not isinstance(method, Exact):
-        distinct = np.flatnonzero(originals == everything)
-        near = method.sign(texts if len(distinct) == len(texts) else texts.take(distinct))
-        place = np.searchsorted(distinct, originals)
-        signatures = Signatures(near.keys[place], near.sketches[place])
-        originals = distinct[follow(match_rows(near, method), place)]
+    table = rows.kept(rows.with_ledger(table))
+    signatures, everything = matcher.sign(table), np.arange(table.num_rows)
+    originals = follow(match_rows(signatures, matcher), everything)
     first = number << PARTITION_SHIFT
     columns = [first + everything, first + originals, _lists(signatures.keys), _lists(signatures.sketches)]
     source = table[rows.SOURCE].fill_null(f"partition {number}")
-    return pa.table([*columns, source, table[rows.POSITION]], schema=signature_schema(method))
+    return pa.table([*columns, source, table[rows.POSITION]], schema=signature_schema(matcher))
 
 
 def find_copies(
-    signatures: dd.DataFrame, places: dd.DataFrame, firsts: Indices, method: Method, exchange: Exchange
+    signatures: dd.DataFrame, places: dd.DataFrame, firsts: Indices, matcher: Matcher, exchange: Exchange
 ) -> dd.DataFrame:
     """The `VERDICTS` on each group of documents.
 
@@ -75,11 +68,11 @@ def find_copies(
     rows, of which the number, source and position are read.
     """
     groups = len(firsts)
-    keys = pa.schema([("key", pa.uint64()), *map(signature_schema(method).field, ("document", "sketch")), _LINKS[-1]])
+    keys = pa.schema([("key", pa.uint64()), *map(signature_schema(matcher).field, ("document", "sketch")), _LINKS[-1]])
     by_key = exchange(map_tables(partial(_keys, groups), signatures, schema=keys, label="keys"), groups)
     coarse = firsts[::GROUPS_PER_LINK_PARTITION]
-    links = map_tables(partial(_match, method, coarse), by_key, schema=_LINKS, label="match")
-    if not isinstance(method, Exact):
+    links = map_tables(partial(_match, matcher, coarse), by_key, schema=_LINKS, label="match")
+    if not matcher.is_transitive:
         links = map_tables(_settle, exchange(links, len(coarse)), schema=_LINKS, label="settle")
         # An original may itself be a copy. What is left of such a chain visits each partition once at most, and
         # every round halves it.
@@ -109,8 +102,8 @@ def _keys(groups: int, signatures: pa.Table) -> pa.Table:
     return pa.table({"key": keys.ravel(), "document": each["document"], "sketch": each["sketch"], TO: to})
 
 
-def _match(method: Method, firsts: Indices, keys: pa.Table) -> pa.Table:
-    links = match(np.asarray(keys["key"]), np.asarray(keys["document"]), _matrix(keys["sketch"]), method)
+def _match(matcher: Matcher, firsts: Indices, keys: pa.Table) -> pa.Table:
+    links = match(np.asarray(keys["key"]), np.asarray(keys["document"]), _matrix(keys["sketch"]), matcher)
     return _table(links, group_of(firsts, links.copies))
 
 

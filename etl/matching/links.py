@@ -6,11 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etl.text.characters import Hashes, Indices, Mask, run_starts
-from etl.text.dedup.signatures import Method, Signatures
-
-# Comparing every pair under a key would be quadratic in the crowds that boilerplate draws.
-_LEADERS = 8
+from etl.base.arrays import Hashes, Indices, Mask, run_starts
+from etl.matching.matcher import Matcher, Signatures
 
 
 class Links(NamedTuple):
@@ -20,30 +17,32 @@ class Links(NamedTuple):
     originals: Indices
 
 
-def match(keys: Hashes, documents: Indices, sketches: Hashes, method: Method) -> Links:
+def match(keys: Hashes, documents: Indices, sketches: Hashes, matcher: Matcher) -> Links:
     """Link documents that share a key and whose sketches are alike.
 
     Under each key, all are compared with the earliest. Those unlike it are compared with the earliest among
-    themselves, and so on for a few rounds, so the work is linear however many share the key.
+    themselves, and so on for a few rounds, so the work is linear even in the crowds that boilerplate draws.
     """
     rows = np.argsort(keys)
     rows = rows[_in_company(keys[rows])]
     rows = rows[np.lexsort((documents[rows], keys[rows]))]
     copies, originals = [], []
-    for _ in range(_LEADERS):
+    for _ in range(matcher.rounds):
         leads = run_starts(keys[rows])
         leaders, rows = rows[leads][np.cumsum(leads) - 1][~leads], rows[~leads]
-        alike = method.alike(sketches[rows], sketches[leaders]) & (documents[rows] != documents[leaders])
+        alike = matcher.alike(sketches[rows], sketches[leaders]) & (documents[rows] != documents[leaders])
         copies.append(documents[rows[alike]])
         originals.append(documents[leaders[alike]])
         rows = rows[~alike]
+        if not len(rows):
+            break
     return earliest(np.concatenate(copies), np.concatenate(originals))
 
 
-def match_rows(signatures: Signatures, method: Method) -> Links:
+def match_rows(signatures: Signatures, matcher: Matcher) -> Links:
     """Link the rows of one table of signatures, each copy to a row that copies none."""
     rows = np.arange(len(signatures.keys))
-    found = [match(keys, rows, signatures.sketches, method) for keys in signatures.keys.T]
+    found = [match(keys, rows, signatures.sketches, matcher) for keys in signatures.keys.T]
     return shorten(earliest(*map(np.concatenate, zip(*found, strict=True))))
 
 

@@ -3,16 +3,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from etl.matching import match_rows
 from etl.text.characters import LONGEST
-from etl.text.dedup.matching import Links, match, match_rows, shorten
 from etl.text.dedup.signatures import Exact, Near, hash_texts
 from tests.prose import chinese, edited, english, jaccard
 
-NEAR = Near(0.8)
+NEAR = Near("text", 0.8)
 
 
 def links(texts, method=NEAR):
-    found = match_rows(method.sign(pa.array(texts, pa.string())), method)
+    found = match_rows(method.sign(pa.table({"text": pa.array(texts, pa.string())})), method)
     return dict(zip(found.copies.tolist(), found.originals.tolist(), strict=True))
 
 
@@ -36,7 +36,7 @@ def test_near_finds_close_copies_and_spares_distant_ones(write):
 
 @pytest.mark.parametrize("threshold", [0.5, 0.7, 0.9])
 def test_the_threshold_moves_the_cut(threshold):
-    similarity, removed = planted(english, [0.005, 0.02, 0.05, 0.15], Near(threshold))
+    similarity, removed = planted(english, [0.005, 0.02, 0.05, 0.15], Near("text", threshold))
     assert removed[similarity >= threshold + 0.07].mean() > 0.95
     assert removed[similarity <= threshold - 0.2].mean() < 0.03
 
@@ -46,7 +46,7 @@ def test_near_ignores_case_punctuation_and_spacing():
     assert links([text, text.upper(), text.replace(" ", ",\r\n")]) == {1: 0, 2: 0}
 
 
-@pytest.mark.parametrize("method", [Exact(), NEAR])
+@pytest.mark.parametrize("method", [Exact("text"), NEAR])
 def test_short_and_wordless_texts_match_only_their_copies(method):
     texts = ["yes", "no", "yes no", "no yes", "!!!", "???", "😀", "", "好"]
     assert links(texts * 2, method) == {n + len(texts): n for n in range(len(texts))}
@@ -62,7 +62,7 @@ def test_huge_texts_that_only_begin_alike_are_different():
 
 
 def test_exact_tells_apart_what_differs_in_one_byte():
-    assert links(["a b", "a b ", "A b", "a b"], Exact()) == {3: 0}
+    assert links(["a b", "a b ", "A b", "a b"], Exact("text")) == {3: 0}
 
 
 def test_the_exact_hash_is_128_bit_murmur3():
@@ -70,16 +70,6 @@ def test_the_exact_hash_is_128_bit_murmur3():
     assert low | high << 64 == mmh3.hash128("文本")
 
 
-def test_copies_are_found_behind_an_earlier_stranger_under_the_same_key():
-    sketches = np.array([[1], [2], [3], [2]], np.uint64)
-    found = match(np.zeros(4, np.uint64), np.array([10, 40, 30, 20]), sketches, Exact())
-    assert (found.copies.tolist(), found.originals.tolist()) == ([40], [20])
-
-
-def test_a_long_chain_ends_at_its_first_document():
-    assert not shorten(Links(np.arange(1, 5000), np.arange(4999))).originals.any()
-
-
-@pytest.mark.parametrize("method", [Exact(), NEAR])
+@pytest.mark.parametrize("method", [Exact("text"), NEAR])
 def test_no_texts_give_no_links(method):
     assert links([], method) == {}

@@ -1,0 +1,29 @@
+"""Names and small operations for NumPy arrays of hashes and positions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
+Mask = NDArray[np.bool_]
+
+
+def mix(values: Hashes) -> Hashes:
+    """Scramble 64-bit values one to one (the SplitMix64 finalizer), so that every bit depends on every other."""
+    values = values ^ (values >> np.uint64(30))
+    values *= np.uint64(0xBF58476D1CE4E5B9)
+    values ^= values >> np.uint64(27)
+    values *= np.uint64(0x94D049BB133111EB)
+    values ^= values >> np.uint64(31)
+    return values
+
+
+def run_starts(values: NDArray[Any]) -> Mask:
+    """True at the first of each run of equal values."""
+    first = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=first[1:])
+    return first
