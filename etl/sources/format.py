@@ -12,7 +12,7 @@ from etl.base.inputs import InputFile, Split
 
 
 @dataclass(frozen=True)
-class Survey:
+class Estimate:
     """What a look into a file suggests of the whole."""
 
     schema: pa.Schema
@@ -28,14 +28,14 @@ class Survey:
 class Format(ABC):
     suffixes: tuple[str, ...]
     """The endings of its file names, in lower case."""
-    is_cheap_to_survey = False
+    is_cheap_to_estimate = False
 
     @abstractmethod
-    def survey(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Survey:
+    def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
         """Look at a bounded part of `file`, and raise `InputError` if it is not of this format."""
 
     @abstractmethod
-    def cut(self, file: InputFile, survey: Survey, pieces: int) -> list[Split]:
+    def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
         """Divide `file` into about `pieces` splits, without reading it."""
 
     @abstractmethod

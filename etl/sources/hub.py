@@ -38,7 +38,7 @@ _FORMATS = {
 
 
 @dataclass(frozen=True)
-class Selection:
+class Subset:
     split: str | None = None
     config: str | None = None
     revision: str | None = None
@@ -49,7 +49,7 @@ def is_hub(location: Location) -> bool:
 
 
 def find_files(
-    location: Location, selection: Selection, wanted: Callable[[str], bool], commit: str | None = None
+    location: Location, subset: Subset, wanted: Callable[[str], bool], commit: str | None = None
 ) -> tuple[list[InputFile], str]:
     """The selected files at `commit`, or else at the revision's present commit, and that commit."""
     from huggingface_hub import HfApi, RepoFile, errors, parse_hf_uri
@@ -59,7 +59,7 @@ def find_files(
     except errors.HfUriError as error:
         raise UsageError(f"{str(error).rstrip('. ')}. A data set's URL is hf://datasets/OWNER/NAME.") from None
     repo, kind, path = url.id, url.type, url.path_in_repo
-    revision = commit or selection.revision or url.revision
+    revision = commit or subset.revision or url.revision
     api = HfApi(endpoint=location.options.get("endpoint"), token=location.options.get("token"))
 
     def listing() -> tuple[Any, list[RepoFile]]:
@@ -85,21 +85,21 @@ def find_files(
         names = sorted(name for name in files if wanted(name) and ".etl/" not in name)
         if path:
             names = [name for name in _matching(names, [path, f"{path}/**"]) if is_hidden(path) or not is_hidden(name)]
-        if not path or selection.split or selection.config:
+        if not path or subset.split or subset.config:
             card = info.card_data.to_dict() if info.card_data else {}
-            names = select(names, card.get("configs") or [], selection, str(location))
+            names = select(names, card.get("configs") or [], subset, str(location))
     root = f"hf://{'' if kind == 'model' else kind + 's/'}{repo}@{info.sha}"
     found = [InputFile(Location(f"{root}/{n}", location.options), files[n].size, files[n].blob_id) for n in names]
     return found, info.sha
 
 
-def select(names: Sequence[str], configs: Sequence[Mapping[str, Any]], selection: Selection, where: str) -> list[str]:
+def select(names: Sequence[str], configs: Sequence[Mapping[str, Any]], subset: Subset, where: str) -> list[str]:
     """The files of one configuration and split, by the card's `configs` and else by the files' names."""
     by_name = {config.get("config_name", "default"): config for config in configs} or {"default": {}}
     marked = [
         name for name, config in by_name.items() if config.get("default") or name == "default" or len(by_name) == 1
     ]
-    name = selection.config or next(iter(marked), None)
+    name = subset.config or next(iter(marked), None)
     if name not in by_name:
         problem = f"has no configuration {name!r}" if name else "has several configurations"
         raise InputError(f"{where} {problem} (it has: {', '.join(list(by_name)[:20])}). Choose one with --config.")
@@ -112,7 +112,7 @@ def select(names: Sequence[str], configs: Sequence[Mapping[str, Any]], selection
         splits = {"train": _matching(inside, declared)}
     else:
         splits = {entry["split"]: _matching(inside, entry["path"]) for entry in declared}
-    split = selection.split or "train"
+    split = subset.split or "train"
     if split not in splits:
         raise InputError(f"{where} has no split {split!r} (it has: {', '.join(splits)}). Choose one with --split.")
     return [folder + file for file in splits[split]]

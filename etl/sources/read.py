@@ -18,13 +18,18 @@ from etl.base.storage import Location, concurrently
 from etl.run.graph import Reader, Source, Splits
 from etl.sources import columns as typing
 from etl.sources import hub, lines
-from etl.sources.delimited import Delimited
-from etl.sources.format import Format, Survey
-from etl.sources.jsonl import JsonLines
-from etl.sources.parquet import Parquet
-from etl.sources.plain import PlainText
+from etl.sources.format import Estimate, Format
+from etl.sources.formats.delimited import Delimited
+from etl.sources.formats.jsonl import JsonLines
+from etl.sources.formats.parquet import Parquet
+from etl.sources.formats.plain import PlainText
 
-FORMATS: tuple[Format, ...] = (Parquet(), JsonLines(), Delimited(), PlainText())
+FORMATS: tuple[Format, ...] = (
+    Parquet(),
+    JsonLines(),
+    Delimited(),
+    PlainText(),
+)
 KINDS = "Parquet, JSON Lines, CSV, TSV or .txt"
 SPLIT_SIZE = 16 * MIB
 # What a row costs in memory beyond its data, so that short rows also bound a partition.
@@ -33,7 +38,7 @@ _ROW_BYTES = 512
 _GROWTH = 4
 _FILES_IN_A_PARTITION = 256
 # How many files of a kind are looked into. The others are taken to be like them.
-_SURVEYED, _SURVEYED_ON_THE_HUB = 512, 8
+_LOOKED_INTO, _LOOKED_INTO_ON_THE_HUB = 512, 8
 
 
 def read(
@@ -57,15 +62,15 @@ def read(
     >>> docs = etl.read("corpus/*.jsonl.zst", columns=["text", "url"])
     >>> docs.head()
     """
-    request = Request(
+    asked = ReadOptions(
         as_locations(inputs, storage_options),
         None if columns is None else list(dict.fromkeys([columns] if isinstance(columns, str) else columns)),
         text_column,
         parse_size(split_size),
-        hub.Selection(split, config, revision),
+        hub.Subset(split, config, revision),
         skip,
     )
-    return Files.find(request).frame()
+    return Files.find(asked).frame()
 
 
 def format_of(name: str) -> Format | None:
@@ -73,22 +78,22 @@ def format_of(name: str) -> Format | None:
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     places: Sequence[Location]
     columns: Sequence[str] | None
     text_column: str
     split_size: int
-    selection: hub.Selection
+    subset: hub.Subset
     skip: bool
 
 
 @dataclass(frozen=True)
 class Files(Source):
-    request: Request
+    asked: ReadOptions
     label: str
     files: Sequence[InputFile]
     schema: pa.Schema
-    surveys: Mapping[str, Survey] = field(repr=False)
+    estimates: Mapping[str, Estimate] = field(repr=False)
     """One for each file. A file that was not looked into has an estimate without columns."""
     commits: Mapping[str, str]
     text_column: str | None = None
@@ -96,27 +101,31 @@ class Files(Source):
     grouped: bool = True
 
     @classmethod
-    def find(cls, request: Request, pins: Mapping[str, str] | None = None) -> Files:
-        files, commits = _list(request, pins or {})
-        surveys = _survey(files, request)
+    def find(cls, asked: ReadOptions, pins: Mapping[str, str] | None = None) -> Files:
+        files, commits = _list(asked, pins or {})
+        estimates = _estimate(files, asked)
         source = cls(
-            request,
-            ", ".join(map(str, request.places)),
+            asked,
+            ", ".join(map(str, asked.places)),
             files,
-            _schema(files, surveys, request),
-            surveys,
+            _schema(files, estimates, asked),
+            estimates,
             commits,
-            request.text_column,
+            asked.text_column,
         )
-        if request.columns is None:
+        if asked.columns is None:
             return source
-        for column in request.columns:
-            source.require(column, "--text-column" if column == request.text_column else "--keep")
-        return replace(source, schema=pa.schema(source.schema.field(name) for name in request.columns))
+        for column in asked.columns:
+            source.require(column, "--text-column" if column == asked.text_column else "--keep")
+        return replace(source, schema=pa.schema(source.schema.field(name) for name in asked.columns))
+
+    @property
+    def surveys(self) -> Mapping[str, Estimate]:
+        return self.estimates
 
     def options(self) -> dict[str, Any]:
-        selection = {**vars(self.request.selection), "commits": dict(self.commits)} if self.commits else {}
-        return {"text_column": self.text_column, "split_size": self.request.split_size, **selection}
+        subset = {**vars(self.asked.subset), "commits": dict(self.commits)} if self.commits else {}
+        return {"text_column": self.text_column, "split_size": self.asked.split_size, **subset}
 
     def notes(self) -> list[str]:
         others = {file.folder for file in self.files if not isinstance(_format(file), PlainText)} - {""}
@@ -130,18 +139,18 @@ class Files(Source):
 
     def as_planned(self, options: Mapping[str, Any]) -> Source:
         pins = {place: commit for place, commit in options.get("commits", {}).items() if place in self.commits}
-        if options.get("revision") != self.request.selection.revision or all(self.commits[p] == pins[p] for p in pins):
+        if options.get("revision") != self.asked.subset.revision or all(self.commits[p] == pins[p] for p in pins):
             return self
-        return replace(Files.find(self.request, pins), row_bytes=self.row_bytes, grouped=self.grouped)
+        return replace(Files.find(self.asked, pins), row_bytes=self.row_bytes, grouped=self.grouped)
 
     def require(self, column: str, option: str) -> None:
         for file in self.files:
-            survey = self.surveys[file.name]
+            estimate = self.estimates[file.name]
             # Other columns may be in some files only, but a file without text is a mistake.
-            lacks = survey.is_certain and survey.rows and column not in survey.schema.names
-            if lacks and option == "--text-column" and not (self.request.skip and column in self.schema.names):
-                error = rows.no_such_column(file.name, column, survey.schema.names, option)
-                if other := next((f for f in self.files if column in self.surveys[f.name].schema.names), None):
+            lacks = estimate.is_certain and estimate.rows and column not in estimate.schema.names
+            if lacks and option == "--text-column" and not (self.asked.skip and column in self.schema.names):
+                error = rows.no_such_column(file.name, column, estimate.schema.names, option)
+                if other := next((f for f in self.files if column in self.estimates[f.name].schema.names), None):
                     error = InputError(f"{error} Give it a job of its own, since {other.name} does have {column!r}.")
                 raise error
         if not self.schema.names:
@@ -160,9 +169,9 @@ class Files(Source):
         for file in self.files:
             if only is not None and file.name not in only:
                 continue
-            survey = self.surveys[file.name]
-            load = max(survey.bytes, survey.rows * self.row_bytes / _GROWTH) / self.request.split_size
-            splits = _format(file).cut(file, survey, max(1, math.ceil(load)))
+            estimate = self.estimates[file.name]
+            load = max(estimate.bytes, estimate.rows * self.row_bytes / _GROWTH) / self.asked.split_size
+            splits = _format(file).cut(file, estimate, max(1, math.ceil(load)))
             if load > 1 or not self.grouped:
                 partitions += ([split] for split in splits)
                 room = 0
@@ -175,11 +184,11 @@ class Files(Source):
         return [tuple(splits) for splits in partitions]
 
     def reader(self) -> Reader:
-        return _ReadSplits(self.schema, self.request.text_column)
+        return _ReadFiles(self.schema, self.asked.text_column)
 
 
 @dataclass(frozen=True)
-class _ReadSplits:
+class _ReadFiles:
     schema: pa.Schema
     text_column: str
 
@@ -203,17 +212,17 @@ def _format(file: InputFile) -> Format:
     )
 
 
-def _list(request: Request, pins: Mapping[str, str]) -> tuple[list[InputFile], dict[str, str]]:
+def _list(asked: ReadOptions, pins: Mapping[str, str]) -> tuple[list[InputFile], dict[str, str]]:
     def wanted(name: str) -> bool:
         return format_of(name) is not None
 
-    if request.selection != hub.Selection() and not any(map(hub.is_hub, request.places)):
+    if asked.subset != hub.Subset() and not any(map(hub.is_hub, asked.places)):
         raise UsageError("--split, --config and --revision apply only to an input such as hf://datasets/OWNER/NAME.")
     files: list[InputFile] = []
     commits = {}
-    for place in request.places:
+    for place in asked.places:
         if hub.is_hub(place):
-            found, commits[str(place)] = hub.find_files(place, request.selection, wanted, pins.get(str(place)))
+            found, commits[str(place)] = hub.find_files(place, asked.subset, wanted, pins.get(str(place)))
             if not found:
                 raise InputError(f"Found no {KINDS} files at {place}. Check the path, --config and --split.")
         else:
@@ -222,41 +231,43 @@ def _list(request: Request, pins: Mapping[str, str]) -> tuple[list[InputFile], d
     return distinct(files), commits
 
 
-def _survey(files: Sequence[InputFile], request: Request) -> dict[str, Survey]:
-    def look(file: InputFile) -> Survey | None:
+def _estimate(files: Sequence[InputFile], asked: ReadOptions) -> dict[str, Estimate]:
+    def look(file: InputFile) -> Estimate | None:
         try:
-            return _format(file).survey(file, request.columns, request.text_column)
+            return _format(file).estimate(file, asked.columns, asked.text_column)
         except InputError:
-            if not request.skip:
+            if not asked.skip:
                 raise
             return None
 
     kinds: dict[tuple[Format, str], list[InputFile]] = {}
     for file in files:
         kinds.setdefault((_format(file), lines.compression_of(file.name)), []).append(file)
-    surveys: dict[str, Survey] = {}
+    estimates: dict[str, Estimate] = {}
     for (format, _), alike in kinds.items():
         local = all(file.location.is_local for file in alike)
-        limit = _SURVEYED_ON_THE_HUB if hub.is_hub(alike[0].location) else _SURVEYED
-        chosen = alike if local and format.is_cheap_to_survey else alike[:: math.ceil(len(alike) / limit)]
+        limit = _LOOKED_INTO_ON_THE_HUB if hub.is_hub(alike[0].location) else _LOOKED_INTO
+        chosen = alike if local and format.is_cheap_to_estimate else alike[:: math.ceil(len(alike) / limit)]
         looked = zip(chosen, concurrently(look, chosen, local=local), strict=True)
-        seen = {file: survey for file, survey in looked if survey}
+        seen = {file: estimate for file, estimate in looked if estimate}
         stored = max(1, sum(file.size for file in seen))
         size, count = sum(s.bytes for s in seen.values()) / stored, sum(s.rows for s in seen.values()) / stored
-        blocks = sum(survey.blocks or 0 for survey in seen.values()) / stored
+        blocks = sum(estimate.blocks or 0 for estimate in seen.values()) / stored
         for file in alike:
-            guess = Survey(pa.schema([]), size * file.size, max(1, count * file.size), False, round(blocks * file.size))
-            surveys[file.name] = seen.get(file, guess)
-    return surveys
+            guess = Estimate(
+                pa.schema([]), size * file.size, max(1, count * file.size), False, round(blocks * file.size)
+            )
+            estimates[file.name] = seen.get(file, guess)
+    return estimates
 
 
-def _schema(files: Iterable[InputFile], surveys: Mapping[str, Survey], request: Request) -> pa.Schema:
+def _schema(files: Iterable[InputFile], estimates: Mapping[str, Estimate], asked: ReadOptions) -> pa.Schema:
     kinds: dict[str, dict[pa.DataType, InputFile]] = {}
     for file in files:
-        for column in surveys[file.name].schema:
+        for column in estimates[file.name].schema:
             if column.name not in rows.BOOKKEEPING:
                 kinds.setdefault(column.name, {}).setdefault(column.type, file)
-            elif request.columns is None or column.name in request.columns:
+            elif asked.columns is None or column.name in asked.columns:
                 raise InputError(
                     f"{file.name} has a column {column.name}, a name that etl uses for its own records. "
                     "Rename it, or leave it out with etl.read's columns."
@@ -266,7 +277,7 @@ def _schema(files: Iterable[InputFile], surveys: Mapping[str, Survey], request: 
         kind = typing.unify(found)
         if kind is None and all(isinstance(_format(file), JsonLines) for file in found.values()):
             kind = typing.JSON
-        if kind is None and (request.columns is None or name in request.columns):
+        if kind is None and (asked.columns is None or name in asked.columns):
             clash = ", and ".join(f"{kind} in {file.name}" for kind, file in list(found.items())[:3])
             raise InputError(f"Column {name!r} is {clash}. Read these files apart, or leave the column out.")
         fields.append((name, kind or pa.null()))

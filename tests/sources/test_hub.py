@@ -17,7 +17,7 @@ import pytest
 
 import etl
 from etl.base import retry
-from etl.sources.hub import Selection, select
+from etl.sources.hub import Subset, select
 from tests.support import documents, manifest, run_etl
 
 URL, PAGE = "hf://datasets/lab/corpus", 3
@@ -137,7 +137,7 @@ def test_the_card_decides_configurations_and_a_revision_the_commit(hub):
     ],
 )
 def test_without_a_card_the_names_decide_the_split(names, train):
-    assert select(names, [], Selection(), "it") == names[:train]
+    assert select(names, [], Subset(), "it") == names[:train]
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_each_split_has_the_files_that_datasets_gives_it(tmp_path, names, config
         (repo / "README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n---\n")
     for split, files in load_dataset_builder(str(repo), cache_dir=tmp_path / "cache").config.data_files.items():
         expected = sorted({os.path.relpath(file, repo) for file in files})
-        assert select(sorted(names.split()), configs, Selection(str(split)), "it") == expected
+        assert select(sorted(names.split()), configs, Subset(str(split)), "it") == expected
 
 
 def test_urls_are_parsed_as_the_hub_client_parses_them(hub):

@@ -17,7 +17,7 @@ from etl.base.inputs import InputFile, distinct
 from etl.base.storage import Location
 from etl.run.graph.pipeline import Pipeline
 from etl.sources import cursors, lines
-from etl.sources.parquet import row_edges
+from etl.sources.formats.parquet import row_edges
 from tests.support import documents, write_jsonl
 
 TEXTS = documents(300) + documents(100, 1, chinese=True)

@@ -10,18 +10,20 @@ from etl.base import rows
 from etl.base.inputs import InputFile, Split
 from etl.sources import columns as typing
 from etl.sources import lines
-from etl.sources.format import Format, Survey
+from etl.sources.format import Estimate, Format
 
 
 class PlainText(Format):
     suffixes = lines.with_compressions(".txt", ".text")
 
-    def survey(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Survey:
+    def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
         first, size = lines.head(file)
-        return Survey(pa.schema([(text_column, pa.string())]), size, size / lines.shortest_mean_line(file, first), True)
+        return Estimate(
+            pa.schema([(text_column, pa.string())]), size, size / lines.shortest_mean_line(file, first), True
+        )
 
-    def cut(self, file: InputFile, survey: Survey, pieces: int) -> list[Split]:
-        return lines.cut(file, survey.bytes, pieces)
+    def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
+        return lines.cut(file, estimate.bytes, pieces)
 
     def read(self, split: Split, schema: pa.Schema, text_column: str) -> pa.Table:
         block = lines.read(split)

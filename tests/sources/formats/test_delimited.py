@@ -7,7 +7,7 @@ import pytest
 
 import etl
 from etl.base import rows
-from etl.sources import delimited
+from etl.sources.formats import delimited
 
 CLEAN = 'id,text,score\n1,"a, ""b""\nc",0.5\n2,猫,\n'
 ROWS = [{"id": 1, "text": 'a, "b"\nc', "score": 0.5}, {"id": 2, "text": "猫", "score": None}]

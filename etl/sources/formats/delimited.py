@@ -20,7 +20,7 @@ from etl.base.inputs import InputFile, Split
 from etl.base.sizes import MIB
 from etl.sources import columns as typing
 from etl.sources import cursors, lines
-from etl.sources.format import Format, Survey
+from etl.sources.format import Estimate, Format
 
 Record = tuple[int, list[bytes]]
 """Where a row starts in the decoded file, and its values."""
@@ -36,7 +36,7 @@ _REAL = re.compile(rb"-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,2
 class Delimited(Format):
     suffixes = lines.with_compressions(".csv", ".tsv")
 
-    def survey(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Survey:
+    def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
         first, size = lines.head(file)
         header = _header(file)
         records, _ = split_records(first.data, 0, header.delimiter, final=len(first.data) >= size)
@@ -45,10 +45,10 @@ class Delimited(Format):
             (name, pa.string() if name == text_column else _infer([values[index] for values in sound]))
             for name, index in header.places.items()
         )
-        return Survey(schema, size, size / lines.shortest_mean_line(file, first) if schema else 0, is_certain=True)
+        return Estimate(schema, size, size / lines.shortest_mean_line(file, first) if schema else 0, is_certain=True)
 
-    def cut(self, file: InputFile, survey: Survey, pieces: int) -> list[Split]:
-        return [split._replace(sequential=pieces > 1) for split in lines.cut(file, survey.bytes, pieces)]
+    def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
+        return [split._replace(sequential=pieces > 1) for split in lines.cut(file, estimate.bytes, pieces)]
 
     def read(self, split: Split, schema: pa.Schema, text_column: str) -> pa.Table:
         file, header = split.file, _header(split.file)

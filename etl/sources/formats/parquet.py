@@ -16,7 +16,7 @@ from etl.base.inputs import InputFile, Split
 from etl.base.sizes import MIB
 from etl.sources import columns as typing
 from etl.sources import cursors
-from etl.sources.format import Format, Survey
+from etl.sources.format import Estimate, Format
 
 _BUFFER = 4 * MIB
 _BATCH_BYTES = 2 * MIB
@@ -24,9 +24,9 @@ _BATCH_BYTES = 2 * MIB
 
 class Parquet(Format):
     suffixes = (".parquet", ".parq", ".pq")
-    is_cheap_to_survey = True
+    is_cheap_to_estimate = True
 
-    def survey(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Survey:
+    def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
         footer = _footer(file)
         with _blaming(file):
             fields = [field for field in footer.schema.to_arrow_schema() if not field.name.startswith("__index_level_")]
@@ -41,12 +41,12 @@ class Parquet(Format):
         ]
         groups = map(footer.row_group, range(footer.num_row_groups))
         size = sum(group.column(leaf).total_uncompressed_size for group in groups for leaf in leaves)
-        return Survey(pa.schema(fields), size, footer.num_rows, is_certain=True, blocks=footer.num_row_groups)
+        return Estimate(pa.schema(fields), size, footer.num_rows, is_certain=True, blocks=footer.num_row_groups)
 
-    def cut(self, file: InputFile, survey: Survey, pieces: int) -> list[Split]:
-        pieces = min(pieces, int(survey.rows + 0.999))
-        sequential = pieces > 2 * (survey.blocks or 0)
-        return [Split(file, piece, pieces, int(survey.bytes / pieces), sequential) for piece in range(pieces)]
+    def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
+        pieces = min(pieces, int(estimate.rows + 0.999))
+        sequential = pieces > 2 * (estimate.blocks or 0)
+        return [Split(file, piece, pieces, int(estimate.bytes / pieces), sequential) for piece in range(pieces)]
 
     def read(self, split: Split, schema: pa.Schema, text_column: str) -> pa.Table:
         file, footer = split.file, _footer(split.file)

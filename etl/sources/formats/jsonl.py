@@ -15,7 +15,7 @@ from etl.base.errors import InputError
 from etl.base.inputs import InputFile, Split
 from etl.sources import columns as typing
 from etl.sources import lines
-from etl.sources.format import Format, Survey
+from etl.sources.format import Estimate, Format
 
 _decode = msgspec.json.Decoder(dict).decode
 # A file whose first rows all lack the text column is taken to have none.
@@ -26,7 +26,7 @@ _OPENING_LINES = (b"[", b"{", b"[{")
 class JsonLines(Format):
     suffixes = lines.with_compressions(".jsonl", ".ndjson", ".json")
 
-    def survey(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Survey:
+    def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
         first, size = lines.head(file)
         found = first.split()[0]
         records, problems = _parse(found)
@@ -46,10 +46,10 @@ class JsonLines(Format):
             for name in names
         )
         is_telling = bool(names) and (len(first.data) >= size or len(found) - len(problems) >= _TELLING_ROWS)
-        return Survey(schema, size, size / lines.shortest_mean_line(file, first), is_telling)
+        return Estimate(schema, size, size / lines.shortest_mean_line(file, first), is_telling)
 
-    def cut(self, file: InputFile, survey: Survey, pieces: int) -> list[Split]:
-        return lines.cut(file, survey.bytes, pieces)
+    def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
+        return lines.cut(file, estimate.bytes, pieces)
 
     def read(self, split: Split, schema: pa.Schema, text_column: str) -> pa.Table:
         block = lines.read(split)
