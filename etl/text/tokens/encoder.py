@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -18,8 +18,8 @@ import zstandard
 
 from etl.base.errors import UnsoundError
 from etl.base.sizes import KIB, MIB
-from etl.text.tokens import prefixes
-from etl.text.tokens.engines import ENGINES, FAST, Engine, Ragged, outline
+from etl.text.tokens.boundaries import Boundaries, Excerpt
+from etl.text.tokens.engines import ENGINES, FAST, Engine, Ragged
 
 CHECKED_SHARE = 0.0002
 """The reference is up to 100 times slower than a fast engine, so this costs about 2%."""
@@ -29,6 +29,10 @@ _CACHE_LIMIT = 128 * MIB
 # Text with spaces repeats its words, so it fills a cache this many times slower.
 _SPACED_TEXT_DISCOUNT = 32
 _FIRST_BYTES_PER_ID = 5.0
+_FIRST_BATCH = 256 * KIB
+LONGEST_EXCERPT = 2 * MIB
+"""The most text that the reference should get at once. It takes up to 200 times that in memory."""
+_EXCERPT = 256 * KIB
 
 log = logging.getLogger("etl")
 
@@ -52,65 +56,107 @@ class Encoder:
         self._engine: Engine | None = definition.build(engine)
         self._is_fast = isinstance(self._engine, FAST)
         self._cached = 0.0
-        self._bytes_per_id = _FIRST_BYTES_PER_ID
 
     @cached_property
-    def _allows_cuts(self) -> bool:
+    def _boundaries(self) -> Boundaries | None:
         reference, packed = self.definition.reference, self.definition.packed
-        return reference == "tokenizers" and prefixes.allows_cuts(outline(zstandard.decompress(packed)))
+        return Boundaries.of(zstandard.decompress(packed)) if reference == "tokenizers" else None
 
     @cached_property
     def reference(self) -> Engine:
-        return self.definition.build(self.definition.reference)
+        return self._engine if self._engine and not self._is_fast else self.definition.build(self.definition.reference)
 
-    def batches(self, texts: pa.ChunkedArray | pa.Array, enough: int | None = None) -> Iterator[Ragged]:
-        """The ids of `texts`, which holds no nulls, a few megabytes at a time. A seeded share is checked.
+    def too_long(self, texts: pa.ChunkedArray | pa.Array) -> npt.NDArray[np.bool_]:
+        """The texts that need the reference, and cannot be cut into excerpts of a size that it can take."""
+        found = np.array(pc.binary_length(texts).fill_null(0)) > LONGEST_EXCERPT
+        for row in np.flatnonzero(found):
+            excerpts = self._excerpts(texts[row].as_buffer().to_pybytes())
+            is_uncut = any(excerpt.stop - excerpt.context > LONGEST_EXCERPT for excerpt in excerpts)
+            found[row] = is_uncut and len(self._encode_fast(_joined(texts.slice(row, 1)))[1]) > 0
+        return found
 
-        Ids after the first `enough` of a text may be left out.
-        """
-        sizes = np.asarray(pc.binary_length(texts), np.int64)
-        checked = _rows_to_check(sizes) if self._is_fast else np.empty(0, np.intp)
-        edges = np.flatnonzero(np.diff(np.cumsum(sizes) // _BATCH)) + 1
-        for start, stop in pairwise([0, *edges.tolist(), len(sizes)] if len(sizes) else []):
-            batch = texts.slice(start, stop - start)
-            batch = batch.combine_chunks() if isinstance(batch, pa.ChunkedArray) else batch
-            result = self.encode(batch) if enough is None else self.encode_starts(batch, enough)
-            for row in checked[(start <= checked) & (checked < stop)] - start:
-                expected = self.reference.encode(batch.slice(row, 1)).ids
-                if not np.array_equal(result.row(row)[:enough], expected[:enough]):
-                    raise UnsoundError(
-                        f"{self.name} and transformers disagree on the text {batch[row].as_py()[:60]!r}.", self.name
-                    )
+    def batches(self, texts: pa.ChunkedArray | pa.Array) -> Iterator[Ragged]:
+        """The ids of `texts`, which holds no nulls, a few megabytes at a time. A seeded share is checked."""
+        for batch, checked in self._divide(texts):
+            result = self.encode(batch)
+            self._check(batch, result, checked, None)
             yield result
 
-    def encode_starts(self, texts: pa.Array, enough: int) -> Ragged:
-        """At least the first `enough` ids of each text. A wrong guess of the bytes that those take costs only time."""
-        if not self._allows_cuts:
-            return self.encode(texts)
-        starts = prefixes.shorten(texts, int(enough * self._bytes_per_id))
-        result, sizes = self.encode(starts), np.asarray(pc.binary_length(starts))
-        was_cut = sizes < np.asarray(pc.binary_length(texts))
-        if (telling := was_cut | (result.lengths >= enough)).any():
-            self._bytes_per_id = float(np.quantile(sizes[telling] / np.maximum(1, result.lengths[telling]), 0.97))
-        if len(short := np.flatnonzero(was_cut & (result.lengths < enough))):
-            return _replace_rows(result, short, self.encode(texts.take(short)))
-        return result
+    def starts(self, texts: pa.ChunkedArray | pa.Array, enough: int) -> Iterator[tuple[Ragged, npt.NDArray[np.int64]]]:
+        """As `batches`, but ids after the first `enough` of a text may be left out.
+
+        With each batch comes the number of ids in each whole text. For one that was cut, that is an estimate.
+        """
+        # Each call guesses afresh, so that the estimates do not depend on what the worker did before.
+        bytes_per_id = _FIRST_BYTES_PER_ID
+        for batch, checked in self._divide(texts):
+            starts = self._boundaries.shorten(batch, int(enough * bytes_per_id)) if self._boundaries else batch
+            result = self.encode(starts)
+            read, sizes = (np.array(pc.binary_length(each), np.int64) for each in (starts, batch))
+            if len(short := np.flatnonzero((read < sizes) & (result.lengths < enough))):
+                read[short] = sizes[short]
+                result = _replace_rows(result, short, self.encode(batch.take(short)))
+            if (long := result.lengths >= enough).any():
+                bytes_per_id = float(np.quantile(read[long] / result.lengths[long], 0.97))
+            self._check(batch, result, checked, enough)
+            yield result, result.lengths * sizes // np.maximum(1, read)
 
     def encode(self, texts: pa.Array) -> Ragged:
+        result, left = self._encode_fast(texts)
+        if len(left) == len(texts):
+            return self._encode_slowly(texts)
+        return _replace_rows(result, left, self._encode_slowly(texts.take(left))) if len(left) else result
+
+    def _divide(self, texts: pa.ChunkedArray | pa.Array) -> Iterator[tuple[pa.Array, npt.NDArray[np.intp]]]:
+        """Batches, each with its rows to check. The first is small, since `starts` learns from it."""
+        sizes = np.asarray(pc.binary_length(texts), np.int64)
+        checked = _rows_to_check(sizes) if self._is_fast else np.empty(0, np.intp)
+        edges = np.flatnonzero(np.diff((np.cumsum(sizes) - _FIRST_BATCH) // _BATCH)) + 1
+        for start, stop in pairwise([0, *edges.tolist(), len(sizes)] if len(sizes) else []):
+            yield _joined(texts.slice(start, stop - start)), checked[(start <= checked) & (checked < stop)] - start
+
+    def _check(self, texts: pa.Array, result: Ragged, rows: npt.NDArray[np.intp], enough: int | None) -> None:
+        for row in rows:
+            expected = self._encode_slowly(texts.slice(row, 1)).ids
+            if not np.array_equal(result.row(row)[:enough], expected[:enough]):
+                raise UnsoundError(
+                    f"{self.name} and transformers disagree on the text {texts[row].as_py()[:60]!r}.", self.name
+                )
+
+    def _encode_fast(self, texts: pa.Array) -> tuple[Ragged, npt.NDArray[np.intp]]:
+        """What the fast engine gives, and the rows that it leaves to the reference: all, if there is none."""
+        if not self._is_fast:
+            return Ragged.of([]), np.arange(len(texts))
         if self._engine is None or self._cached > _CACHE_LIMIT:
             self._engine, self._cached = None, 0.0  # the old one goes first, so that the two never add up
             self._engine = self.definition.build(self.name)
         try:
             result = self._engine.encode(texts)
         except (ValueError, RuntimeError) as error:
-            if not self._is_fast:
-                raise
             log.info("%s left a batch to the reference: %s", self.name, error)
-            return self.reference.encode(texts)
+            return Ragged.of([]), np.arange(len(texts))
         self._cached += self._engine.cache_growth * _cache_load(texts)
-        if len(doubtful := self._engine.doubtful(texts, result)):
-            return _replace_rows(result, doubtful, self.reference.encode(texts.take(doubtful)))
-        return result
+        return result, self._engine.doubtful(texts, result)
+
+    def _encode_slowly(self, texts: pa.Array) -> Ragged:
+        """With the reference, which gets a long text in excerpts."""
+        is_long = np.asarray(pc.binary_length(texts)) > _EXCERPT
+        if not is_long.any():
+            return self.reference.encode(texts)
+        result, long = self.reference.encode(pc.if_else(is_long, "", texts)), np.flatnonzero(is_long)
+        found = [self._encode_excerpts(texts[row].as_buffer().to_pybytes()) for row in long]
+        return _replace_rows(result, long, Ragged.join(found))
+
+    def _encode_excerpts(self, text: bytes) -> Ragged:
+        parts = []
+        for context, start, stop in self._excerpts(text):
+            found = self.reference.encode(pa.array([text[context:start], text[context:stop]], pa.string()))
+            parts.append(found.row(1)[len(found.row(0)) :])
+        ids = np.concatenate(parts)
+        return Ragged(ids, np.array([0, len(ids)]))
+
+    def _excerpts(self, text: bytes) -> Iterable[Excerpt]:
+        return self._boundaries.excerpts(text, _EXCERPT) if self._boundaries else [Excerpt(0, 0, len(text))]
 
 
 _local = threading.local()
@@ -122,6 +168,12 @@ def encoder_for(definition: Definition, engine: str) -> Encoder:
     if encoder is None or (encoder.definition.sha256, encoder.name) != (definition.sha256, engine):
         encoder = _local.encoder = Encoder(definition, engine)
     return encoder
+
+
+def _joined(texts: pa.ChunkedArray | pa.Array) -> pa.Array:
+    if not isinstance(texts, pa.ChunkedArray):
+        return texts
+    return texts.chunk(0) if texts.num_chunks == 1 else texts.combine_chunks()
 
 
 def _cache_load(texts: pa.Array) -> float:
@@ -136,7 +188,7 @@ def _cache_load(texts: pa.Array) -> float:
 def _rows_to_check(sizes: npt.NDArray[np.int64]) -> npt.NDArray[np.intp]:
     """A share of all rows and one short row for sure, seeded by the partition so that a rerun checks the same."""
     draws = np.random.default_rng(zlib.crc32(sizes.tobytes())).random(len(sizes))
-    chosen = draws < CHECKED_SHARE
+    chosen = (draws < CHECKED_SHARE) & (sizes <= LONGEST_EXCERPT)
     if len(short := np.flatnonzero(sizes < _SURELY_CHECKED_BELOW)):
         chosen[short[draws[short].argmin()]] = True
     return np.flatnonzero(chosen)

@@ -21,6 +21,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.text.buffers import utf8_of
+from etl.text.tokens.config import (
+    fields,
+    has_plain_byte_fallback,
+    is_plain_bpe,
+    is_sentencepiece_bpe,
+    normalizer_types,
+    pre_tokenizer_steps,
+)
 
 
 class Ragged(NamedTuple):
@@ -106,26 +114,32 @@ class Tokenizers(Engine):
         return Ragged.join([Ragged.of([ids]) for ids in rows])
 
 
-class _ByteLevel(Engine):
+class _FastBpe(Engine):
     """Some byte-level vocabularies lack rare bytes, which the reference drops and the fast engines refuse.
 
     Those bytes get ids above the vocabulary, and a row in which one turns up goes to the reference.
     """
 
-    normalizers: tuple[str | None, ...]
+    normalizers: tuple[str, ...]
+    _doubtful_ids: Sequence[int] = ()
 
     def __init__(self, definition: bytes) -> None:
+        config = fields(definition)
+        model = self._prepare(fields(config["model"]), msgspec.json.decode(config["added_tokens"]))
+        self._load(msgspec.json.encode({**config, "model": model, "post_processor": None}).decode())
+
+    def _prepare(self, model: dict[str, Any], added: list[dict[str, Any]]) -> dict[str, Any]:
+        """The model as the engine gets it."""
         from tokenizers.pre_tokenizers import ByteLevel
 
-        config = _decode_fields(definition)
-        model = _decode_fields(config["model"])
-        vocabulary, self._first_stand_in = msgspec.json.decode(model["vocab"]), None
-        if missing := sorted(set(ByteLevel.alphabet()) - vocabulary.keys()):
-            # Added tokens are numbered from the vocabulary's size unless it holds them.
-            vocabulary |= {token["content"]: token["id"] for token in msgspec.json.decode(config["added_tokens"])}
-            self._first_stand_in = max(vocabulary.values()) + 1
-            model["vocab"] = vocabulary | {byte: id for id, byte in enumerate(missing, self._first_stand_in)}
-        self._load(msgspec.json.encode({**config, "model": model, "post_processor": None}).decode())
+        vocabulary = msgspec.json.decode(model["vocab"])
+        if not (missing := sorted(set(ByteLevel.alphabet()) - vocabulary.keys())):
+            return model
+        # Added tokens are numbered from the vocabulary's size unless it holds them.
+        vocabulary |= {token["content"]: token["id"] for token in added}
+        stand_ins = {byte: id for id, byte in enumerate(missing, max(vocabulary.values()) + 1)}
+        self._doubtful_ids = list(stand_ins.values())
+        return {**model, "vocab": vocabulary | stand_ins}
 
     @abstractmethod
     def _load(self, definition: str) -> None: ...
@@ -133,24 +147,25 @@ class _ByteLevel(Engine):
     @classmethod
     def objection(cls, config: dict[str, Any]) -> str | None:
         model, steps = config["model"], pre_tokenizer_steps(config)
-        if model["type"] != "BPE" or not any(step.get("type") == "ByteLevel" for step in steps):
+        if model["type"] != "BPE" or not any(step["type"] == "ByteLevel" for step in steps):
             return "serves only byte-level BPE"
-        if model.get("dropout") or model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
+        if not is_plain_bpe(model):
             return "does not serve BPE with dropout or word markers"
         if unknown := normalizer_types(config).difference(cls.normalizers):
             return f"is not exact with the normalizer {min(unknown)}"
         return None
 
     def doubtful(self, texts: pa.Array, result: Ragged) -> npt.NDArray[np.intp]:
-        if self._first_stand_in is None:
+        if not self._doubtful_ids:
             return super().doubtful(texts, result)
-        places = np.flatnonzero(result.ids >= self._first_stand_in)
+        places = np.flatnonzero((result.ids >= min(self._doubtful_ids)) & (result.ids <= max(self._doubtful_ids)))
+        places = places[np.isin(result.ids[places], self._doubtful_ids)]
         return np.unique(np.searchsorted(result.offsets, places, side="right") - 1)
 
 
-class Fastokens(_ByteLevel):
+class Fastokens(_FastBpe):
     package = "fastokens"
-    normalizers = (None, "NFC")
+    normalizers = ("NFC",)
     cache_growth = 1.5
 
     def _load(self, definition: str) -> None:
@@ -164,11 +179,29 @@ class Fastokens(_ByteLevel):
         return Ragged(np.frombuffer(ids, "<i4"), np.frombuffer(offsets, "<i8"))
 
 
-class Gigatoken(_ByteLevel):
+class Gigatoken(_FastBpe):
     package = "gigatoken"
     # Its NFC knows newer combining marks than the reference's does, and so orders them differently.
-    normalizers = (None,)
+    normalizers = ()
     cache_growth = 5.0
+
+    @classmethod
+    def objection(cls, config: dict[str, Any]) -> str | None:
+        if is_sentencepiece_bpe(config):
+            return None
+        if not any(step["type"] == "ByteLevel" for step in pre_tokenizer_steps(config)):
+            return "serves only byte-level BPE and that of Llama 2, Mistral and Gemma"
+        return super().objection(config)
+
+    def _prepare(self, model: dict[str, Any], added: list[dict[str, Any]]) -> dict[str, Any]:
+        if not msgspec.json.decode(model["byte_fallback"]):
+            return super()._prepare(model, added)
+        if not has_plain_byte_fallback(msgspec.json.decode(model["vocab"]), model["merges"]):
+            raise ValueError("its byte tokens are incomplete or take part in merges")
+        # It finds these wherever the reference does, but can treat the text around them otherwise.
+        rules = ("single_word", "lstrip", "rstrip", "normalized")
+        self._doubtful_ids = [token["id"] for token in added if any(token[rule] for rule in rules)]
+        return model
 
     def _load(self, definition: str) -> None:
         import gigatoken
@@ -217,28 +250,6 @@ FAST: tuple[type[Engine], ...] = (Fastokens, Gigatoken, Tokie)
 """The fastest first."""
 _EVERY: tuple[type[Engine], ...] = (*FAST, Tokenizers, Transformers)
 ENGINES: dict[str, type[Engine]] = {engine.package: engine for engine in _EVERY}
-
-
-def outline(definition: bytes) -> dict[str, Any]:
-    """A tokenizer.json without its vocabulary and merges, which are nearly all of it."""
-    config = _decode_fields(definition)
-    model = {name: raw for name, raw in _decode_fields(config["model"]).items() if name not in ("vocab", "merges")}
-    return dict(msgspec.json.decode(msgspec.json.encode({**config, "model": model})))
-
-
-def normalizer_types(config: dict[str, Any]) -> set[Any]:
-    """The type of each step that normalizes, or None alone where there is no normalizer."""
-    normalizer = config["normalizer"] or {}
-    return {step.get("type") for step in normalizer.get("normalizers", [normalizer])}
-
-
-def pre_tokenizer_steps(config: dict[str, Any]) -> list[dict[str, Any]]:
-    splitter = config["pre_tokenizer"] or {}
-    return list(splitter.get("pretokenizers", [splitter]))
-
-
-def _decode_fields(data: bytes) -> dict[str, Any]:
-    return msgspec.json.decode(data, type=dict[str, msgspec.Raw])
 
 
 @cache

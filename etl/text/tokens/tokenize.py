@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.base import rows
+from etl.base import counters, rows
 from etl.base.errors import UsageError
+from etl.base.sizes import MIB
 from etl.run.graph import Pipeline, Stage
 from etl.text import columns
-from etl.text.tokens.encoder import Definition, encoder_for
+from etl.text.tokens.encoder import LONGEST_EXCERPT, Encoder, encoder_for
 from etl.text.tokens.engines import Ragged
 from etl.text.tokens.layout import lay_out
 from etl.text.tokens.pack import LAYOUTS as PACKED_LAYOUTS
@@ -26,6 +28,7 @@ LAYOUTS = ("padded", "ragged", *PACKED_LAYOUTS)
 DTYPES = ("int32", "int64")
 PADDED_LENGTH = 1024
 LONGEST_ROW = 2**24
+_LARGE_LOSS = 0.05
 
 
 def tokenize(
@@ -136,10 +139,12 @@ class _WithTokenizer(Stage):
     def about(self) -> dict[str, Any]:
         return {"engine": self.engine, "vocabulary_size": self.tokenizer.size}
 
-    def encode(self, table: pa.Table, definition: Definition, *, enough: int | None = None) -> Iterator[Ragged]:
-        """The ids of the rows that are alive."""
-        texts = rows.kept(table.select([self.text_column, rows.REASON]))[self.text_column]
-        return encoder_for(definition, self.engine).batches(texts, enough)
+    def admit(self, table: pa.Table, encoder: Encoder) -> tuple[pa.Table, pa.ChunkedArray]:
+        """`table` with the rows rejected that cannot be tokenized, and the texts of the others."""
+        table = rows.reject_without_text(table, self.text_column)
+        detail = f"it needs the slow engine, and has over {LONGEST_EXCERPT // MIB} MiB with no place for an exact cut"
+        table = rows.reject(table, encoder.too_long(table[self.text_column]), "too_long_to_tokenize", detail)
+        return table, rows.kept(table.select([self.text_column, rows.REASON]))[self.text_column]
 
 
 @dataclass(frozen=True)
@@ -171,17 +176,37 @@ class Tokenize(_WithTokenizer):
         )
 
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
-        table = rows.reject_without_text(table, self.text_column)
+        encoder = encoder_for(shared[0], self.engine)
+        table, texts = self.admit(table, encoder)
         padded, alive, schema = self.layout == "padded", rows.alive(table), self.result_schema(table)
-        # One id past the cut tells that the row was cut.
-        enough = None if self.cut_at is None or self.framing.cuts_left else self.cut_at + 1
-        batches = self.encode(table, *shared, enough=enough)
-        made = [lay_out(ids, self.framing, self.cut_at, padded, self.dtype) for ids in batches]
+        if self.cut_at is None or self.framing.cuts_left:
+            batches: Iterable[Any] = ((ids, ids.lengths) for ids in encoder.batches(texts))
+        else:
+            # One id past the cut tells that the row was cut.
+            batches = encoder.starts(texts, self.cut_at + 1)
+        made = []
+        for ids, whole_lengths in batches:
+            made.append(lay_out(ids, self.framing, self.cut_at, padded, self.dtype))
+            self._count_losses(whole_lengths)
         for index, name in enumerate(("input_ids", "attention_mask", rows.CUT)):
             if name in schema.names:
                 values = pa.chunked_array([batch[index] for batch in made], schema.field(name).type)
                 table = table.append_column(name, rows.spread(values, alive))
         return table.select(schema.names)
+
+    def _count_losses(self, lengths: npt.NDArray[np.int64]) -> None:
+        if self.cut_at is not None:
+            room = self.cut_at - len(self.framing.prefix) - len(self.framing.suffix)
+            counters.add(self.name, "_offered", lengths.sum())
+            counters.add(self.name, "_lost", np.maximum(0, lengths - room).sum())
+
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        if self.cut_at is None or not (lost := counts.get(f"{self.name}._lost")):
+            return []
+        share = lost / counts[f"{self.name}._offered"]
+        amount = f"about {share:.1%}" if share >= 0.001 else "under 0.1%"
+        advice = "; a packed layout such as --layout best-fit keeps them all" if share >= _LARGE_LOSS else ""
+        return [f"the cut at {self.max_length:,} lost {amount} of the tokens{advice}"]
 
     def shorten(self, row: pa.Table, tokens: int) -> pa.Table:
         ids = np.asarray(row["input_ids"][0].values)
@@ -209,8 +234,9 @@ class CountTokens(_WithTokenizer):
         return rows.with_column(table, rows.TOKENS, pa.array([], pa.int64())).schema
 
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
-        table = rows.reject_without_text(table, self.text_column)
-        counts = pa.chunked_array([ids.lengths for ids in self.encode(table, *shared)], pa.int64())
+        encoder = encoder_for(shared[0], self.engine)
+        table, texts = self.admit(table, encoder)
+        counts = pa.chunked_array([ids.lengths for ids in encoder.batches(texts)], pa.int64())
         return rows.with_column(table, rows.TOKENS, rows.spread(counts, rows.alive(table)))
 
 

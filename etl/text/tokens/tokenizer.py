@@ -18,8 +18,9 @@ import zstandard
 
 from etl.base.errors import InputError, UsageError
 from etl.base.secrets import redact
+from etl.text.tokens.config import outline
 from etl.text.tokens.encoder import Definition, Encoder
-from etl.text.tokens.engines import ENGINES, FAST, outline
+from etl.text.tokens.engines import ENGINES, FAST
 from etl.text.tokens.probe import probe_texts
 
 _ENCODING_METHODS = ("__call__", "encode", "_encode_plus", "_batch_encode_plus")

@@ -1,81 +1,35 @@
+import copy
 import json
-import random
+import re
 import shutil
 from dataclasses import replace
-from functools import cache
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer
 from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
 import etl
-from etl.text.tokens import encoder, engines, prefixes
+from etl.text.tokens import encoder, engines
 from etl.text.tokens.tokenizer import load_tokenizer
 from tests.support import digests, documents, manifest, write_jsonl
-
-GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-uncased"
-SMOL, ROBERTA, T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/roberta-base", "google-t5/t5-small"
-QWEN_SPLIT = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+from tests.text.tokens.kinds import (
+    BERT,
+    BYTE_FALLBACK,
+    GPT2,
+    ROBERTA,
+    SMOL,
+    SPLITS,
+    T5,
+    awkward_texts,
+    padded,
+    reference,
+    resolved,
+    run,
 )
-
-
-def qwen_shaped():
-    """GPT-2's merges, and behind them enough made-up ones that real texts reach ids above 150,000."""
-    model = json.loads(reference(GPT2).backend_tokenizer.to_str())["model"]
-    vocabulary = {token: id for token, id in model["vocab"].items() if token != "<|endoftext|>"}
-    merges = [tuple(pair) for pair in model["merges"]]
-    words = [token for token in vocabulary if token.isascii() and token.isalpha()][:400]
-    for pair in ((a, b) for a in words for b in words):
-        if len(vocabulary) < 151_000 and "".join(pair) not in vocabulary:
-            vocabulary["".join(pair)] = len(vocabulary)
-            merges.append(pair)
-    built = Tokenizer(models.BPE(vocabulary, merges))
-    built.normalizer, built.decoder = normalizers.NFC(), decoders.ByteLevel()
-    built.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
-    )
-    built.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
-    built.add_tokens(["<tool_call>"])
-    return PreTrainedTokenizerFast(tokenizer_object=built, eos_token="<|im_end|>", pad_token="<|endoftext|>")
-
-
-@cache
-def reference(name):
-    return qwen_shaped() if name == "qwen" else AutoTokenizer.from_pretrained(name)
-
-
-@cache
-def resolved(name, engine="auto"):
-    return load_tokenizer(reference(name), engine)
-
-
-def awkward_texts(tokenizer, count=500):
-    rng = random.Random(1)
-    blocks = [(0, 0x80), (0x80, 0x900), (0x1100, 0x1200), (0x1AB0, 0x2100), (0x3000, 0xD800), (0xE000, 0x20100)]
-    fixed = [" ", "  ", "\t", "\n", "'s", "\t's", "'LL", "the", "12345", *tokenizer.get_added_vocab()][:30]
-
-    def piece():
-        return rng.choice(fixed) if rng.random() < 0.5 else chr(rng.randrange(*rng.choice(blocks)))
-
-    generated = ["".join(piece() for _ in range(rng.randint(1, 40))) for _ in range(count)]
-    return [*generated, *documents(20), *documents(5, chinese=True), " " * 3000 + "x", "ab" * 3000]
-
-
-def run(texts, tokenizer, **options):
-    frame = dd.from_pandas(pd.DataFrame({"text": texts}), npartitions=2)
-    result = etl.tokenize(frame, tokenizer, **options).compute(scheduler="sync")
-    return {name: result[name].tolist() for name in ("input_ids", "attention_mask") if name in result}
-
-
-def padded(tokenizer, texts, max_length):
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    found = tokenizer(texts, truncation=True, padding="max_length", max_length=max_length)
-    return {name: found[name] for name in ("input_ids", "attention_mask")}
 
 
 @pytest.mark.parametrize(
@@ -85,6 +39,8 @@ def padded(tokenizer, texts, max_length):
         (SMOL, "fastokens"),
         (ROBERTA, "fastokens"),
         ("qwen", "fastokens"),
+        *((name, "fastokens") for name in SPLITS),
+        *((name, "gigatoken") for name in BYTE_FALLBACK),
         (BERT, "tokie"),
         (T5, "tokenizers"),
     ],
@@ -102,7 +58,7 @@ def test_the_other_engines_give_the_same_ids(name, engine):
     assert run(texts, resolved(name, engine), max_length=24) == padded(reference(name), texts, 24)
 
 
-@pytest.mark.parametrize("name", ["qwen", BERT])
+@pytest.mark.parametrize("name", ["qwen", BERT, "mistral"])
 def test_every_common_character_is_exact(name):
     ranges = [(0, 0x3500), (0x9F00, 0xAD00), (0xD700, 0xD800), (0xF800, 0x10000), (0x1F300, 0x1F700)]
     texts = [f"a{chr(point)}b {chr(point)}1e{chr(point)}\u0323" for span in ranges for point in range(*span)]
@@ -114,6 +70,41 @@ def test_an_engine_with_a_known_difference_is_refused():
     with pytest.raises(etl.UsageError, match="gigatoken is not exact with the normalizer NFC"):
         resolved("qwen").with_engine("gigatoken")
     assert "tokie is exact only for BERT" in resolved(T5).describe_engine()
+
+
+@pytest.mark.parametrize("rule", ["single_word", "lstrip", "rstrip", "normalized"])
+def test_added_tokens_with_rules_are_exact_with_byte_fallback(rule):
+    tokenizer = copy.deepcopy(reference("mistral"))
+    tokenizer.add_tokens([AddedToken(word, **{"normalized": False, rule: True}) for word in ("<x>", "the", "\n\n")])
+    texts, loaded = awkward_texts(tokenizer, 200), load_tokenizer(tokenizer)
+    assert loaded.engine == "gigatoken"
+    assert run(texts, loaded, layout="ragged")["input_ids"] == tokenizer(texts)["input_ids"]
+
+
+def test_byte_fallback_that_lacks_a_byte_is_left_to_the_reference():
+    built = Tokenizer.from_str(reference("mistral").backend_tokenizer.to_str().replace('"<0xF3>"', '"<gone>"'))
+    loaded = load_tokenizer(PreTrainedTokenizerFast(tokenizer_object=built))
+    assert (loaded.engine, "byte tokens are incomplete" in loaded.why) == ("tokenizers", True)
+
+
+@pytest.mark.parametrize(("max_length", "advises"), [(32, True), (900, False)])
+def test_the_summary_says_what_share_of_tokens_the_cut_lost(tmp_path, client, max_length, advises):
+    texts = documents(300, words=(5, 900))
+    lengths = np.array([len(ids) for ids in reference(GPT2)(texts)["input_ids"]])
+    tokens = etl.tokenize(etl.read(write_jsonl(tmp_path / "a.jsonl", texts)), resolved(GPT2), max_length=max_length)
+    summary = str(etl.write_parquet(tokens, tmp_path / "out"))
+    share = float(re.search(rf"the cut at {max_length} lost about (.*)% of the tokens", summary)[1]) / 100
+    assert share == pytest.approx(np.maximum(0, lengths - max_length).sum() / lengths.sum(), abs=0.005)
+    assert ("a packed layout" in summary) == advises
+
+
+@pytest.mark.parametrize("tokenizer", [None, GPT2])
+def test_token_counts_can_be_described(tmp_path, client, tokenizer):
+    docs = etl.read(write_jsonl(tmp_path / "a.jsonl", [*documents(40), ""]), split_size=4000)
+    counts = etl.count_tokens(docs, tokenizer and resolved(tokenizer))["_tokens"]
+    found, expected = counts.describe().compute(), counts.compute(scheduler="sync").describe()
+    for figure in ("count", "mean", "std", "min", "max"):
+        assert found[figure] == pytest.approx(expected[figure])
 
 
 def test_a_missing_engine_is_passed_over(monkeypatch, small):
@@ -140,40 +131,6 @@ def test_the_padding_and_truncation_sides_are_honoured(padding, truncation):
 def test_a_very_long_text_gives_the_reference_ids():
     texts = [" ".join(documents(2500))[:650_000]]
     assert run(texts, resolved(GPT2)) == padded(reference(GPT2), texts, 1024)
-
-
-@pytest.mark.parametrize("name", [GPT2, SMOL, ROBERTA, "qwen", BERT])
-def test_a_text_cut_at_any_boundary_gives_the_start_of_its_ids(name):
-    tokenizer, rng = reference(name), random.Random(2)
-    assert prefixes.allows_cuts(engines.outline(tokenizer.backend_tokenizer.to_str().encode()))
-    joints = [f"{letter}{mark}" for letter in ("a", "'l", "S", "字") for mark in (" ", "\n", "，", "。", " \u0301")]
-    pieces = [text[:6] for text in awkward_texts(tokenizer)] + list(tokenizer.get_added_vocab())
-    texts = ["".join(rng.choice(pieces) + rng.choice(joints) for _ in range(6)) + "end" for _ in range(300)]
-    whole = tokenizer(texts, add_special_tokens=False)["input_ids"]
-    for size in range(0, 60, 4):
-        starts = prefixes.shorten(pa.array(["skipped", *texts])[1:], size).to_pylist()
-        assert sum(map(str.__ne__, starts, texts)) > 200
-        for start, ids, expected in zip(
-            starts, tokenizer(starts, add_special_tokens=False)["input_ids"], whole, strict=True
-        ):
-            assert ids == expected[: len(ids)], start
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda built: built.add_tokens(["the river"]),
-        lambda built: setattr(built, "normalizer", normalizers.Replace(" ", "")),
-        lambda built: setattr(built, "pre_tokenizer", pre_tokenizers.ByteLevel(use_regex=False)),
-        lambda built: setattr(built, "pre_tokenizer", pre_tokenizers.Split(Regex(r"\S+ \S+"), "isolated")),
-        lambda built: setattr(built, "pre_tokenizer", None),
-    ],
-)
-def test_no_text_is_cut_where_a_token_could_span_the_boundary(small_tokenizer, change):
-    built = Tokenizer.from_file(f"{small_tokenizer}/tokenizer.json")
-    assert prefixes.allows_cuts(engines.outline(built.to_str().encode()))
-    change(built)
-    assert not prefixes.allows_cuts(engines.outline(built.to_str().encode()))
 
 
 def test_a_text_whose_start_has_too_few_ids_is_read_whole():
