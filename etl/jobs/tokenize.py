@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import dask.dataframe as dd
+
+from etl.base import options
 from etl.base.errors import UsageError
 from etl.base.inputs import Inputs
 from etl.base.storage import Where
 from etl.run.output import Summary
+from etl.run.write import Frames
 from etl.sinks.megatron import write_megatron
 from etl.sinks.parquet import write_parquet
 from etl.sources.read import read
@@ -17,40 +22,60 @@ from etl.text.tokens.tokenize import tokenize
 from etl.text.validation import split_validation
 
 
-def tokenize_corpus(
-    inputs: Inputs,
-    out: Where,
-    tokenizer: Any,
-    *,
-    reading: Mapping[str, Any],
-    keep: Sequence[str],
-    max_length: int | None,
-    layout: str | None,
-    dtype: str | None,
-    format: str = "parquet",
-    shuffled: bool = False,
-    validation: float | None = None,
-    seed: int = 0,
-    name_by_input: bool = False,
-    **sink: Any,
-) -> Summary:
-    megatron = format == "megatron"
-    if megatron and (keep or dtype or name_by_input):
-        raise UsageError(
-            "The Megatron format holds only tokens, in a type that fits the vocabulary, in a few large files. "
-            "Leave out --keep, --dtype and --name-by-input."
+@dataclass(frozen=True, kw_only=True)
+class Tokenizing:
+    """What `etl tokenize` does once it has read its inputs. The fields are the command's parameters."""
+
+    keep: Sequence[str] = ()
+    max_length: int | None = None
+    layout: str | None = None
+    dtype: str | None = None
+    format: str = "parquet"
+    shuffled: bool = False
+    validation: float | None = None
+    seed: int = 0
+    name_by_input: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format == "megatron" and (self.keep or self.dtype or self.name_by_input):
+            raise UsageError(
+                "The Megatron format holds only tokens, in a type that fits the vocabulary, in a few large files. "
+                "Leave out --keep, --dtype and --name-by-input."
+            )
+        if self.format == "megatron" and self.layout == "padded":
+            raise UsageError(
+                "The Megatron format holds no padding. Leave out --layout; --max-length still cuts documents."
+            )
+
+    def read(self, inputs: Inputs, reading: Mapping[str, Any]) -> dd.DataFrame:
+        """The inputs, with only the columns that are needed."""
+        return read(inputs, columns=[reading["text_column"], *self.keep], **reading)
+
+    def stages(self, docs: dd.DataFrame, tokenizer: Any) -> dd.DataFrame:
+        """Split, shuffle, tokenize and pack."""
+        if self.validation is not None:
+            docs = split_validation(docs, self.validation, seed=self.seed)
+        if self.shuffled:
+            docs = shuffle(docs, seed=self.seed)
+        megatron = self.format == "megatron"
+        return tokenize(
+            docs,
+            tokenizer,
+            max_length=self.max_length,
+            layout=self.layout or ("ragged" if megatron else "padded"),
+            dtype=self.dtype or "int32",
+            keep=self.keep,
+            add_end_token=megatron,
         )
-    if megatron and layout == "padded":
-        raise UsageError("The Megatron format holds no padding. Leave out --layout; --max-length still cuts documents.")
-    layout = layout or ("ragged" if megatron else "padded")
-    docs = read(inputs, columns=[reading["text_column"], *keep], **reading)
-    if validation is not None:
-        docs = split_validation(docs, validation, seed=seed)
-    if shuffled:
-        docs = shuffle(docs, seed=seed)
-    tokens = tokenize(
-        docs, tokenizer, max_length=max_length, layout=layout, dtype=dtype or "int32", keep=keep, add_end_token=megatron
-    )
-    if megatron:
-        return write_megatron(tokens, out, **sink)
-    return write_parquet(tokens, out, name_by_input=name_by_input, **sink)
+
+    def write(self, docs: Frames, out: Where, tokenizer: Any, **sink: Any) -> Summary:
+        """Run the stages and the sink. Several frames pass the stages apart, and are mixed by the sink's `weights`."""
+        frames = [self.stages(frame, tokenizer) for frame in ([docs] if isinstance(docs, dd.DataFrame) else docs)]
+        if self.format == "megatron":
+            return write_megatron(frames, out, **sink)
+        return write_parquet(frames, out, name_by_input=self.name_by_input, **sink)
+
+
+def tokenize_corpus(inputs: Inputs, out: Where, tokenizer: Any, *, reading: Mapping[str, Any], **flags: Any) -> Summary:
+    tokenizing = options.take(Tokenizing, flags)
+    return tokenizing.write(tokenizing.read(inputs, reading), out, tokenizer, **flags)

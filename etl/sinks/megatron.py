@@ -16,6 +16,7 @@ from etl.run.output import DataFile, Folder, Outcome, Summary
 from etl.run.write import Frames, StagedFormat, pipelines_of
 from etl.sinks.megatron_files import narrowed, token_type, write_index, write_tokens
 from etl.sinks.parts import write_parts
+from etl.sinks.provenance import with_sources
 from etl.sinks.usage import megatron_usage
 
 # Megatron opens every pair on every rank, so pairs are few and large. Their index must still fit a worker's memory.
@@ -47,7 +48,9 @@ def write_megatron(
         rows.require_tokens(pipeline.schema)
     sizes = [vocabulary_size or pipeline.about().get("vocabulary_size", 0) for pipeline in pipelines]
     format = MegatronPairs(token_type(max(sizes)) if all(sizes) else "int32")
-    return write_parts(frame, out, format, part_size=part_size, tokens=tokens, **options)
+    return write_parts(
+        frame, out, with_sources(format, pipelines[0].schema), part_size=part_size, tokens=tokens, **options
+    )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask.dataframe as dd
@@ -12,44 +14,69 @@ import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.base.errors import UsageError
+from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, PROVENANCE
 from etl.run.graph import Stage, empty_table
 from etl.run.write import CorpusStage, Passes, Span, by_side, divide
 from etl.text.characters import Indices
+from etl.text.tokens import per_token
 from etl.text.tokens.bins import best_fit, concatenate
 from etl.text.tokens.layout import as_lists
+from etl.text.tokens.provenance import record_sources
 
 LAYOUTS = {"packed": concatenate, "best-fit": best_fit}
 PART_TOKENS = 1 << 23
-IDS = "input_ids"
 
 
 def pack(
-    frame: dd.DataFrame, max_length: int, *, end_token_id: int, pad_token_id: int | None = None, layout: str = "packed"
+    frame: dd.DataFrame,
+    max_length: int,
+    *,
+    end_token_id: int,
+    pad_token_id: int | None = None,
+    layout: str = "packed",
+    keep: Sequence[str] | None = None,
+    provenance: bool = False,
 ) -> dd.DataFrame:
     """Pack documents that are tokenized already, one a row in `input_ids`, into rows of `max_length` tokens.
 
-    `etl.tokenize(..., layout="packed")` does this with the tokenizer's own ids. Other columns are left behind.
+    `etl.tokenize(..., layout="packed")` does this with the tokenizer's own ids.
+
+    Columns with a number for each token, such as `labels`, are packed alike, and the others are left behind. To tell
+    which lists besides `labels` those are, the first partition is computed at once, unless `keep` names them.
+    With `provenance`, a row records the input and the position of each of its documents.
 
     >>> ids = etl.read("corpus/").pipe(etl.tokenize, "openai-community/gpt2", layout="ragged")
     >>> packed = etl.pack(ids, 2048, end_token_id=50256, layout="best-fit")
     """
     if layout not in LAYOUTS:
         raise UsageError(f"pack takes the layout 'packed' or 'best-fit', not {layout!r}.")
-    if not 1 <= max_length <= PART_TOKENS:
-        raise UsageError(f"A packed row holds from 1 to {PART_TOKENS:,} tokens, not {max_length:,}.")
-    pad_token_id = end_token_id if pad_token_id is None else pad_token_id
-    return Pack(_PackRows(layout, max_length, pad_token_id)).lift(end_documents(frame, end_token_id))
+    rows.require_tokens(empty_table(frame).schema)
+    carried = per_token.chosen(frame, keep)
+    if set(PROVENANCE) <= set(frame.columns):
+        # What the rows record stays, unless they were packed before: each of those now becomes one document.
+        provenance = LENGTHS in frame.columns
+    documents = end_documents(record_sources(frame) if provenance else frame, end_token_id, carried)
+    return fill_rows(documents, layout, max_length, end_token_id if pad_token_id is None else pad_token_id, carried)
 
 
-def end_documents(frame: dd.DataFrame, end_token_id: int) -> dd.DataFrame:
+def fill_rows(frame: dd.DataFrame, layout: str, width: int, pad: int, carried: tuple[str, ...]) -> dd.DataFrame:
+    """Pack rows that have no padding as they are, with the `carried` columns and any record of their sources."""
+    if not 1 <= width <= PART_TOKENS:
+        raise UsageError(f"A packed row holds from 1 to {PART_TOKENS:,} tokens, not {width:,}.")
+    left = tuple(name for name in per_token.lists_of_numbers(empty_table(frame).schema) if name not in carried)
+    return Pack(_PackRows(layout, width, pad, carried), left).lift(frame)
+
+
+def end_documents(frame: dd.DataFrame, end_token_id: int, carried: tuple[str, ...] = ()) -> dd.DataFrame:
     """End each row of `input_ids` with the end token, unless it ends with one already. Padding is taken off."""
     rows.require_tokens(empty_table(frame).schema)
-    return _EndDocuments(end_token_id).lift(frame)
+    return _EndDocuments(end_token_id, carried).lift(frame)
 
 
 @dataclass(frozen=True)
 class _EndDocuments(Stage):
     end: int
+    carried: tuple[str, ...]
 
     name = "end"
 
@@ -60,21 +87,33 @@ class _EndDocuments(Stage):
         return self.apply(table).schema
 
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
-        tokens, lengths = rows.real_tokens(table)
+        for name in self.carried:
+            table = rows.reject(table, ~per_token.fits(table, name), "uneven_columns", f"{name} and {IDS} differ")
+        # The columns of a rejected row need not line up.
+        used = rows.alive(table) if self.carried else np.ones(table.num_rows, bool)
+        documents = table if used.all() else table.filter(used)
+        tokens, counts = rows.real_tokens(documents)
+        lengths = np.zeros(table.num_rows, np.int64)
+        lengths[used] = counts
         table = rows.reject(table, lengths == 0, "no_tokens")
         ends = np.cumsum(lengths)
         lacks = lengths > 0
         lacks[lacks] = tokens[ends[lacks] - 1] != self.end
-        tokens = tokens.astype(np.promote_types(tokens.dtype, np.int32), copy=False)
-        offsets = pa.array(np.append(0, ends + np.cumsum(lacks)), pa.int32())
-        ids = pa.ListArray.from_arrays(offsets, np.insert(tokens, ends[lacks], self.end))
-        return rows.with_column(
-            table.select([n for n in table.column_names if n not in ("attention_mask", rows.TOKENS)]), IDS, ids
-        )
+        offsets, places = np.append(0, ends + np.cumsum(lacks)), ends[lacks]
+        for name in (IDS, *self.carried):
+            values = tokens if name == IDS else per_token.real_values(documents, name)
+            if name in (IDS, LABELS):
+                values = values.astype(np.promote_types(values.dtype, np.int32), copy=False)
+            added = per_token.for_end_token(name, values[places - 1], self.end)
+            table = rows.with_column(table, name, as_lists(offsets, np.insert(values, places, added)))
+        return table.select([name for name in table.column_names if name not in (MASK, rows.TOKENS)])
 
     def shorten(self, row: pa.Table, tokens: int) -> pa.Table:
-        ids = pa.array([[*row[IDS][0].as_py()[: tokens - 1], self.end]], row[IDS].type)
-        return rows.with_column(rows.with_column(row, IDS, ids), rows.CUT, pa.array([True])).select(row.column_names)
+        for name in (IDS, *self.carried):
+            values = np.asarray(pc.list_flatten(row[name]))[:tokens].copy()
+            values[-1:] = per_token.for_end_token(name, values[-2:][:1], self.end)
+            row = rows.with_column(row, name, as_lists(np.array([0, tokens]), values))
+        return rows.with_column(row, rows.CUT, pa.array([True])).select(row.column_names)
 
 
 @dataclass(frozen=True)
@@ -84,6 +123,7 @@ class _PackRows(Stage):
     layout: str
     width: int
     pad: int
+    carried: tuple[str, ...]
 
     name = "pack"
     merges_rows = True
@@ -99,24 +139,32 @@ class _PackRows(Stage):
         return pa.concat_tables(self._pack(documents, side) for side, documents in sides)
 
     def _pack(self, documents: pa.Table, side: str | None) -> pa.Table:
-        tokens, lengths = rows.real_tokens(documents)
-        plan = LAYOUTS[self.layout](lengths, self.width)
-        pieces = pa.LargeListViewArray.from_arrays(plan.starts, plan.lengths, pa.array(tokens))
+        offsets = _offsets(documents)
+        plan = LAYOUTS[self.layout](np.diff(offsets), self.width)
         used = np.diff(np.append(0, np.cumsum(plan.lengths))[plan.bounds])
         mask = np.arange(self.width) < used[:, None]
-        ids = np.full(mask.shape, self.pad, tokens.dtype)
-        ids[mask] = np.asarray(pieces.flatten())
         starts = np.arange(len(used) + 1) * self.width
-        table = pa.table(
-            {
-                IDS: as_lists(starts, ids.ravel()),
-                "attention_mask": as_lists(starts, mask.ravel().view(np.int8)),
-                "document_lengths": as_lists(plan.bounds, plan.lengths.astype(np.int32)),
-            }
-        )
+
+        def filled(name: str, pad: int) -> pa.ListArray:
+            values = pc.list_flatten(documents[name]).combine_chunks()
+            pieces = np.asarray(pa.LargeListViewArray.from_arrays(plan.starts, plan.lengths, values).flatten())
+            grid = np.full(mask.shape, pad, pieces.dtype)
+            grid[mask] = pieces
+            return as_lists(starts, grid.ravel())
+
+        packed = {
+            IDS: filled(IDS, self.pad),
+            MASK: as_lists(starts, mask.ravel().view(np.int8)),
+            **{name: filled(name, per_token.for_padding(name)) for name in self.carried},
+            LENGTHS: as_lists(plan.bounds, plan.lengths.astype(np.int32)),
+        }
+        if set(PROVENANCE) <= set(documents.column_names):
+            owners = np.searchsorted(offsets, plan.starts, side="right") - 1
+            for name in PROVENANCE:
+                packed[name] = as_lists(plan.bounds, pc.list_element(documents[name], 0).take(owners).combine_chunks())
         if rows.SPLIT in documents.column_names:
-            table = table.append_column(rows.SPLIT, pa.repeat(pa.scalar(side, pa.string()), len(used)))
-        return rows.with_ledger(table)
+            packed[rows.SPLIT] = pa.repeat(pa.scalar(side, pa.string()), len(used))
+        return rows.with_ledger(pa.table(packed))
 
 
 @dataclass(frozen=True)
@@ -124,12 +172,16 @@ class Pack(CorpusStage):
     """Divides all tokens into even parts first, so that the input's partitions leave no mark on the rows."""
 
     packer: _PackRows
+    left_behind: tuple[str, ...]
 
     name = "pack"
     merges_rows = True
 
     def options(self) -> dict[str, Any]:
         return self.packer.options()
+
+    def notes(self) -> list[str]:
+        return [f"packing left behind the lists in {', '.join(self.left_behind)}"] if self.left_behind else []
 
     def result_schema(self, table: pa.Table) -> pa.Schema:
         return self.packer.result_schema(table)
@@ -144,7 +196,7 @@ class Pack(CorpusStage):
             for side in by_side(staged.pieces)
             for stretch in divide([piece.tokens for piece in side], PART_TOKENS, self.packer.width)
         ]
-        cut = _cut_tokens if self.packer.layout == "packed" else _cut_documents
+        cut = partial(_cut_tokens, self.packer.carried) if self.packer.layout == "packed" else _cut_documents
         return self.packer.lift(replace(staged, partitions=partitions, cut=cut).frame())
 
 
@@ -158,10 +210,12 @@ def _cut_documents(table: pa.Table, start: int, stop: int) -> pa.Table:
     return table.slice(first, last - first)
 
 
-def _cut_tokens(table: pa.Table, start: int, stop: int) -> pa.Table:
+def _cut_tokens(carried: Sequence[str], table: pa.Table, start: int, stop: int) -> pa.Table:
     """Exactly this span of tokens, so its first and last document may be incomplete."""
     offsets = _offsets(table)
     first, last = np.searchsorted(offsets, start, side="right") - 1, np.searchsorted(offsets, stop)
     table = table.slice(first, last - first)
     bounds = np.clip(offsets[first : last + 1], start, stop) - offsets[first]
-    return rows.with_column(table, IDS, as_lists(bounds, np.asarray(pc.list_flatten(table[IDS]))))
+    for name in (IDS, *carried):
+        table = rows.with_column(table, name, as_lists(bounds, np.asarray(pc.list_flatten(table[name]))))
+    return table
