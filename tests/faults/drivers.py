@@ -1,4 +1,4 @@
-"""A process that has imported everything once, and forks an `etl` command for each line of its input."""
+"""A process that has imported everything once, and forks a driver for each line of its input."""
 
 import json
 import os
@@ -18,6 +18,7 @@ def serve():
         import_module(f"etl.jobs.{module.name}")
     from transformers import AutoTokenizer, PreTrainedTokenizerFast  # noqa: F401
 
+    import_module("tests.faults.matrix")
     inject.install()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
@@ -26,13 +27,16 @@ def serve():
             watch(**json.loads(line))
 
 
-def watch(arguments, log, pid_file):
-    """Run the command in a child, and leave its exit status beside its log."""
+def watch(arguments, log, pid_file, function):
+    """Run the command, or else the function, in a child, and leave its exit status beside its log."""
     if (pid := os.fork()) == 0:
         Path(pid_file).write_text(str(os.getpid()))
         file = os.open(log, os.O_WRONLY | os.O_CREAT)
         for stream in (1, 2):
             os.dup2(file, stream)
+        if function:
+            pkgutil.resolve_name(function)(*arguments)
+            os._exit(0)
         sys.argv = ["etl", *arguments]
         main()
     Path(f"{log}.new").write_text(str(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))

@@ -65,6 +65,7 @@ def _maybe_suffer(upload, moment):
         plan.rename(plan.with_name("suffered.json"))
     except FileNotFoundError:  # another process got there first
         return
+    plan.with_name("struck").write_text(str(os.getpid()))
     _suffer(fault["kind"], plan.parent, upload)
 
 

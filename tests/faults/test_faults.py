@@ -19,6 +19,7 @@ from etl.run.output import audit
 from etl.run.output.folder import Folder
 from tests import commands
 from tests.faults import inject
+from tests.faults.results import result
 from tests.support import ROOT, digests, manifest, wait_until
 
 # When each fault strikes: before the step's file is published, or after.
@@ -51,30 +52,11 @@ def cases():
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with local_client(2, 2 * 2**30) as client:
-        client.register_plugin(inject.Install())
-        yield client
-
-
-@pytest.fixture(scope="module")
-def start(cluster):
-    """A function that starts a driver in a folder, and gives a function that waits for its status and its output."""
-    server = subprocess.Popen(
-        [sys.executable, "-m", "tests.faults.drivers"], stdin=subprocess.PIPE, text=True, cwd=ROOT
-    )
-    numbers = itertools.count()
-
+def start(drivers):
     def launch(job, command, folder, pid_file="driver"):
-        log = folder / f"log{next(numbers)}"
-        place = ["-o", folder / commands.output_name(job), "--scheduler", cluster.scheduler.address]
-        order = {"arguments": list(map(str, command + place)), "log": str(log), "pid_file": str(folder / pid_file)}
-        print(json.dumps(order), file=server.stdin, flush=True)
-        status = Path(f"{log}.status")
-        return lambda: (wait_until(status.exists) and int(status.read_text()), log.read_text())
+        return drivers.command([*command, "-o", folder / commands.output_name(job)], folder, pid_file).wait
 
-    yield launch
-    server.communicate()
+    return launch
 
 
 @pytest.fixture(scope="module")
@@ -97,10 +79,12 @@ def undisturbed(start, tmp_path_factory, small_tokenizer):
     return run
 
 
-def result(out):
-    folder, found = Folder.existing(out), manifest(out)
-    litter = [name for name in folder.state.listing() if name.startswith(("tmp/", "staging/"))]
-    return digests(out), found["rows"], found["tokens"], list(audit.rejects(folder)), audit.verify(folder).ok, litter
+def needs_a_second_run(fault, step, out):
+    """Whether the fault may end the first run. A run must survive any other by itself."""
+    struck_the_driver = (out.parent / "struck").read_text() == (out.parent / "driver").read_text()
+    if fault in ("kill_worker", "run_twice"):
+        return struck_the_driver  # at a step that the driver takes itself, either is one more way to end it
+    return fault in ("kill_driver", "full_disk") or (fault, step) == ("storage_error", "job")
 
 
 @pytest.mark.parametrize(("job", "fault", "step"), cases())
@@ -120,8 +104,8 @@ def test_a_fault_leaves_the_output_of_an_undisturbed_run(start, undisturbed, tmp
     status, log = first()
     assert (tmp_path / "suffered.json").exists(), log
     assert "Traceback" not in log
-    assert status == 0 or fault != "second_driver", log
     if status:
+        assert needs_a_second_run(fault, step, tmp_path / commands.output_name(job)), log
         assert fault != "full_disk" or "Free some space" in log, log
         status, log = start(job, command, tmp_path)()
     assert status == 0, log

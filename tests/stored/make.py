@@ -50,7 +50,7 @@ def make(job, archive):
         client.register_plugin(inject.Install())
         assert run(command, "finished", name, client) == 0
         assert run(command, "killed", name, client) < 0
-    for path in (*Path().glob("*/driver"), Path("killed/suffered.json"), Path("killed/spared")):
+    for path in (*Path().glob("*/driver"), Path("killed/suffered.json"), Path("killed/spared"), Path("killed/struck")):
         path.unlink(missing_ok=True)
     for lease in Path("killed").rglob("leases/*"):
         lease.write_text(json.dumps(json.loads(lease.read_text()) | {"host": "node", "namespace": "", "expires": TIME}))

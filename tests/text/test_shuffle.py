@@ -3,7 +3,7 @@ import pytest
 
 import etl
 from etl.base import rows
-from etl.run.write import passes
+from etl.run.write import parts, passes
 from etl.text.dedup.stage import deduplicate
 from etl.text.shuffle import shuffle
 from etl.text.validation import split_validation
@@ -69,14 +69,14 @@ def test_a_shuffle_that_stopped_halfway_redoes_only_what_it_lacks(tmp_path, docs
 
     out = tmp_path / "out"
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(passes.Passes, "rows_of", stop)
+        patch.setattr(parts.PartsJob, "write_rows", stop)
         etl.write_parquet(shuffle(docs), out)
-    (out / ".etl/receipts/pass.2.shuffle-0000001.json").unlink()
-    (out / ".etl/staging/pass.2.shuffle-0000002.all.arrow").write_bytes(b"cut")
-    done = receipts(out, "pass.1.read-*") | receipts(out, "pass.2.shuffle-0000000*")
+    (out / ".etl/receipts/pass.1.scatter-0000001.json").unlink()
+    next((out / ".etl/staging").glob("pass.1.scatter-0000002*")).write_bytes(b"cut")
+    done = receipts(out, "pass.1.scatter-000000[!12]*")
     assert etl.write_parquet(shuffle(docs), out).rows == etl.write_parquet(shuffle(docs), tmp_path / "whole").rows
     assert digests(out) == digests(tmp_path / "whole")
-    assert done.items() <= receipts(out, "pass.*").items()
+    assert done and done.items() <= receipts(out, "pass.*").items()
 
 
 def test_more_input_or_another_seed_is_refused(tmp_path, docs):

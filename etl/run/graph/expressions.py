@@ -21,20 +21,19 @@ from dask.dataframe.dask_expr._expr import (
     Sample,
     Split,
     _DelayedExpr,
-    determine_column_projection,
 )
 from dask.dataframe.dask_expr._merge import Merge
 from dask.dataframe.dask_expr._repartition import Repartition
 from dask.dataframe.dask_expr._shuffle import BaseSetIndexSortValues
 from dask.dataframe.dask_expr.io import FromMap
-from dask.dataframe.dask_expr.io.parquet import ToParquet
+from dask.dataframe.dask_expr.io.parquet import ToParquet, ToParquetData
 
 from etl.base import rows
 
 Node = Any
 """A Dask expression."""
 REJECTED_ROWS_WARNING = (
-    "This result includes any rows that etl has rejected, since only etl's sinks leave those out. "
+    "This result may include rows that etl has rejected, since only etl's sinks leave those out. "
     "Pass the dataframe through etl.kept first."
 )
 
@@ -68,13 +67,20 @@ class StageNode(MapPartitions):  # type: ignore[misc]
     """A step of ours on each partition."""
 
     def _simplify_up(self, parent: Node, dependents: Any) -> None:
-        _warn_of_rejected_rows(self, parent, dependents)
+        _warn_of_rejected_rows(self, dependents)
 
 
 class TapNode(MapPartitions):  # type: ignore[misc]
     """A tap that counts rows. It gets `partition_info` even after Dask has wrapped it in a projection."""
 
     _has_partition_info = True
+
+
+class KeptNode(MapPartitions):  # type: ignore[misc]
+    """Leaves out the rejected rows."""
+
+
+_OURS = (StageNode, TapNode, KeptNode)
 
 
 class WideNode(Expr):  # type: ignore[misc]
@@ -87,14 +93,18 @@ class WideNode(Expr):  # type: ignore[misc]
         return self.operand("meta")
 
     def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (int(self.frame.npartitions) + 1)
+        # Dask calls this under a lock that a local scheduler needs too, so it must not compute, as a sort would.
+        counted = [node for node in in_order(self.frame) if not node.dependencies()] if sorts(self.frame) else []
+        return (None,) * (sum(int(node.npartitions) for node in counted or [self.frame]) + 1)
 
     def _lower(self) -> Node:
-        # Lowered first, since the `npartitions` of a sort computes, under a lock that a local scheduler needs too.
-        return self.operand("func")(new_collection(self.frame.lower_completely())).expr
+        frame = new_collection(self.frame.lower_completely())
+        if frame.npartitions != self.npartitions:
+            frame = frame.repartition(npartitions=self.npartitions)
+        return self.operand("func")(frame).expr
 
     def _simplify_up(self, parent: Node, dependents: Any) -> None:
-        _warn_of_rejected_rows(self, parent, dependents)
+        _warn_of_rejected_rows(self, dependents)
 
 
 def frame_of(node: Node) -> dd.DataFrame:
@@ -243,24 +253,26 @@ def _on(node: Node, dependencies: Mapping[str, Node]) -> Node:
     )
 
 
-def _warn_of_rejected_rows(node: Node, parent: Node, dependents: Any) -> None:
-    """Warn if Dask is about to hand over or write the rows of `node` with nothing to tell the rejected ones by."""
+def _warn_of_rejected_rows(node: Node, dependents: Any) -> None:
+    """Warn if Dask is about to write the rows of `node`, or to hand them over with nothing to tell the rejected by."""
     if rows.REASON not in node.columns:
         return
-    if isinstance(parent, Projection):
-        needed = determine_column_projection(node, parent, dependents)
-        loses_marks = rows.REASON not in ([needed] if isinstance(needed, str) else needed)
-    else:
-        loses_marks = isinstance(parent, ToParquet)
-    if loses_marks and _ends_as_rows(parent, dependents):
+    seen, ahead, leaks = set[str](), [node], False
+    while ahead:
+        current = ahead.pop()
+        if current.ndim == 1 and current._meta.name == rows.REASON:
+            return  # the user's code looks at the marks
+        later = [each for reference in dependents.get(current._name, ()) if (each := reference()) is not None]
+        is_result = all(type(each).__name__ == "_ExprSequence" for each in later)
+        leaks |= is_result and rows.REASON not in current.columns
+        for each in later:
+            if isinstance(each, ToParquet | ToParquetData):
+                leaks = True
+            elif isinstance(each, Blockwise | Repartition) and not isinstance(each, _OURS) and each._name not in seen:
+                seen.add(each._name)
+                ahead.append(each)
+    if leaks:
         warnings.warn(REJECTED_ROWS_WARNING, stacklevel=1)
-
-
-def _ends_as_rows(node: Node, dependents: Any) -> bool:
-    later = [each for reference in dependents.get(node._name, ()) if (each := reference()) is not None]
-    if isinstance(node, TapNode) or not isinstance(node, Blockwise | Repartition | ToParquet):
-        return False
-    return all(_ends_as_rows(each, dependents) for each in later)
 
 
 def _same(frame: pd.DataFrame) -> pd.DataFrame:

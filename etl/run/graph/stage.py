@@ -15,7 +15,7 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.errors import UsageError
 from etl.run.graph import expressions
-from etl.run.graph.expressions import GraphObject, StageNode, each_partition
+from etl.run.graph.expressions import GraphObject, KeptNode, StageNode, each_partition
 
 
 class Stage(ABC):
@@ -164,7 +164,7 @@ def kept(frame: dd.DataFrame) -> dd.DataFrame:
     ['text', 'url']
     """
     frame = with_marks(frame)
-    return frame.map_partitions(_kept, meta=_kept(frame._meta), enforce_metadata=False)
+    return each_partition(_kept, frame, meta=_kept(frame._meta), label="kept", kind=KeptNode, clear_divisions=False)
 
 
 def _kept(frame: pd.DataFrame) -> pd.DataFrame:

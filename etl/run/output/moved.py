@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from etl.base.errors import InputError, StorageError
 from etl.base.inputs import InputFile
 from etl.base.sizes import KIB
 from etl.run.output.records import Input, Job
 
 _FINGERPRINTED = 64
 _BLOCKS, _BLOCK = 8, 64 * KIB
+
+log = logging.getLogger("etl")
 
 
 def records_of(files: Sequence[InputFile]) -> list[Input]:
@@ -64,7 +68,11 @@ def _are_the_same(pairs: Sequence[tuple[Input, InputFile]]) -> bool:
 
 
 def _fingerprint(file: InputFile) -> str:
-    return _hash_blocks(file) if file.location.is_local else ""
+    try:
+        return _hash_blocks(file) if file.location.is_local else ""
+    except (InputError, StorageError) as error:  # the unit that reads the file reports it, or skips it
+        log.info("No fingerprint: %s", error)
+        return ""
 
 
 def _hash_blocks(file: InputFile) -> str:

@@ -36,7 +36,7 @@ class Policy:
         self._attempts.pop(task, None)
         if task in self._weakened:  # it may have read nothing, which says nothing of storage
             self._weakened.remove(task)
-        else:
+        elif task.give_up:  # only such a task reads an input
             self._failed_by_storage.clear()
 
     def failed(self, task: Task, error: BaseException, was_alone: bool) -> Next | Failure:

@@ -100,6 +100,7 @@ def test_a_frozen_worker_is_named_and_replaced_and_so_is_one_that_leaves():
         assert task.result(timeout=60) != frozen
 
         client.cancel(task)
+        wait_until(lambda: not any(client.has_what().values()))  # Dask retires no worker that alone holds a result
         (second,) = started.tend()
         client.sync(client.scheduler.retire_workers, workers=[second], close_workers=True)
         assert wait_until(lambda: started.tend().keys() - {second}, 60)

@@ -56,7 +56,7 @@ def texts(out):
 def test_the_manifest_records_the_job(job, out, corpus, small_tokenizer):
     job()
     found = manifest(out)
-    assert found["format"] == 1
+    assert found["format"] == 2
     assert found["rows"] == {"read": 123, "kept": 120, "rejected": {"missing_text": 3}}
     assert found["tokens"] == sum(mask.sum() for mask in pd.read_parquet(out)["attention_mask"])
     assert {file["name"]: file["sha256"] for file in found["files"]} == digests(out)
@@ -250,7 +250,7 @@ def test_names_by_input_follow_the_stems_and_refuse_duplicates(job, out, corpus,
 def test_a_newer_format_is_refused(job, out):
     job()
     stored = json.loads((out / ".etl/job.json").read_text())
-    (out / ".etl/job.json").write_text(json.dumps({**stored, "format": 2}))
+    (out / ".etl/job.json").write_text(json.dumps({**stored, "format": 3}))
     with pytest.raises(etl.OutputError, match="newer etl"):
         job()
 

@@ -1,0 +1,37 @@
+import numpy as np
+import pyarrow as pa
+from hypothesis import given
+from hypothesis import strategies as st
+
+from etl.run.write import scatter
+from etl.run.write.scatter import Slotting, route
+
+
+class HeldPiece:
+    """Stands for a staged file, with the keys of each slot."""
+
+    def __init__(self, keys, slotting):
+        slots = slotting.of(pa.table({"key": pa.array(keys, pa.uint64())}))
+        self.keys = [[keys[n] for n in np.flatnonzero(slots == slot)] for slot in range(slotting.count)]
+        self.slots, self.weight = slotting.count, len(keys)
+
+
+def keys_of(slots):
+    return [key for piece in slots.pieces for held in piece.keys[slots.start : slots.stop] for key in held]
+
+
+@given(st.integers(1, 70), st.integers(1, 12), st.integers(0, 3), st.randoms())
+def test_each_key_reaches_its_receiver_once_through_any_number_of_hops(span, senders, shift, rng):
+    original, scatter.SLOT_BITS = scatter.SLOT_BITS, 2
+    try:
+        first = Slotting.first("key", span)
+        shift = min(shift, (span - 1).bit_length())
+        sent = [[rng.randrange(span) for _ in range(rng.randrange(9))] for _ in range(senders)]
+        pieces = [HeldPiece(keys, first) for keys in sent]
+        received = route(pieces, first, span, shift, lambda reads, to: [HeldPiece(keys_of(r), to) for r in reads])
+    finally:
+        scatter.SLOT_BITS = original
+    everything = [key for keys in sent for key in keys]
+    assert len(received) == ((span - 1) >> shift) + 1
+    for number, slots in enumerate(received):
+        assert sorted(keys_of(slots)) == sorted(key for key in everything if key >> shift == number)
