@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from etl.images.stages import convert_images, fetch_images
     from etl.jobs.reshard import reshard
     from etl.own.step import step
+    from etl.own.where import filter_rows
     from etl.report.page import write_report
     from etl.run.cluster.connect import cluster
     from etl.run.graph.stage import kept
@@ -44,6 +45,7 @@ _HOMES = {
     "deduplicate": "text.dedup.stage",
     "filter_quality": "text.quality.stage",
     "fetch_images": "images.stages",
+    "filter_rows": "own.where",
     "filter_text": "text.quality.filters",
     "kept": "run.graph.stage",
     "pack": "text.tokens.pack",
@@ -76,6 +78,7 @@ __all__ = [
     "deduplicate",
     "fetch_images",
     "filter_quality",
+    "filter_rows",
     "filter_text",
     "kept",
     "pack",

@@ -69,7 +69,7 @@ def _are_the_same(pairs: Sequence[tuple[Input, InputFile]]) -> bool:
 
 def _fingerprint(file: InputFile) -> str:
     try:
-        return _hash_blocks(file) if file.location.is_local else ""
+        return _hash_blocks(file) if file.location.is_local and file.name != file.folder else ""
     except (InputError, StorageError) as error:  # the unit that reads the file reports it, or skips it
         log.info("No fingerprint: %s", error)
         return ""

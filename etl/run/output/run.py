@@ -60,7 +60,8 @@ class Run:
     ) -> None:
         self.folder = dataclasses.replace(folder, lease=lease.file if lease else None)
         self.controls, self._growing, self._lease, self._began = controls, growing, lease, time.monotonic()
-        self.sample_inputs = list(inputs[:: len(inputs) // _INPUTS_CHECKED + 1])
+        sampled = inputs[:: len(inputs) // _INPUTS_CHECKED + 1]
+        self.sample_inputs = [file for file in sampled if file.name != file.folder]  # an input may be a whole folder
         self.notes: list[str] = []
         """What the summary should say about this resume."""
         self._data, self._state = folder.listing()

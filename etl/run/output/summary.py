@@ -90,7 +90,9 @@ def lines_of(summary: Summary) -> list[tuple[str, str]]:
         if "padding" in summary.counts:
             text += f", {summary.counts['padding'] / max(1, summary.counts['padding'] + summary.tokens):.1%} padding"
         lines.append(("tokens", text))
-    if counters := [f"{name} {count:,}" for name, count in sorted(summary.counts.items()) if is_counter(name)]:
+    # A counter such as `tokenize._lost` is only material for its stage's note.
+    shown = sorted(name for name in summary.counts if is_counter(name) and "._" not in name)
+    if counters := [f"{name} {summary.counts[name]:,}" for name in shown]:
         lines.append(("counted", ", ".join(counters)))
     if summary.files:
         lines.append(("files", f"{summary.files:,} ({format_size(summary.bytes)})"))

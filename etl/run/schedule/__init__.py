@@ -3,13 +3,14 @@
 from etl.run.schedule.outage import on_driver
 from etl.run.schedule.scheduler import TASKS_PER_THREAD, Scheduler, open_scheduler
 from etl.run.schedule.tasks import Call, Ended, Failure, Task, refuse_failures
-from etl.run.schedule.units import run_units
+from etl.run.schedule.units import Pace, run_units
 
 __all__ = [
     "TASKS_PER_THREAD",
     "Call",
     "Ended",
     "Failure",
+    "Pace",
     "Scheduler",
     "Task",
     "on_driver",

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
-from etl.run.output import Run
-from etl.run.schedule.scheduler import open_scheduler
+from etl.run.output import Receipt, Run
+from etl.run.schedule.scheduler import TASKS_PER_THREAD, open_scheduler
 from etl.run.schedule.tasks import Task, refuse_failures
 
 
-def run_units(run: Run, units: Sequence[Task], label: str | None = None, *, at_once: bool = False) -> None:
+@dataclass(frozen=True)
+class Pace:
+    tasks_per_thread: int = TASKS_PER_THREAD
+    """More suit tasks that give up their thread while they wait."""
+    check: Callable[[Receipt], None] | None = None
+    """Sees each receipt once it is recorded, and may raise to stop the job."""
+
+
+def run_units(
+    run: Run, units: Sequence[Task], label: str | None = None, *, at_once: bool = False, pace: Pace | None = None
+) -> None:
     """Run the units that lack a receipt. Each gives its own. If some fail, this raises once the others are done.
 
     `label` names the pass in the progress line. `at_once` is for units whose inputs Dask is computing already.
@@ -20,10 +31,12 @@ def run_units(run: Run, units: Sequence[Task], label: str | None = None, *, at_o
         return
     total = sum(unit.weight for unit in units)
     progress = run.progress(total, total - sum(unit.weight for unit in missing), label)
-    lanes, failures = Lanes(missing), []
+    lanes, failures, pace = Lanes(missing), [], pace or Pace()
     with open_scheduler(run, progress) as scheduler:
         while lanes or scheduler:
-            while lanes and (at_once or len(scheduler) < scheduler.window):
+            while lanes and (
+                at_once or len(scheduler) < max(scheduler.window, scheduler.threads * pace.tasks_per_thread)
+            ):
                 scheduler.submit(lanes.take())
             if (ended := scheduler.next()) is None:
                 continue
@@ -31,6 +44,8 @@ def run_units(run: Run, units: Sequence[Task], label: str | None = None, *, at_o
                 failures.append(ended.failure)
                 continue
             run.record(ended.result)
+            if pace.check:
+                pace.check(ended.result)
             progress.advance(ended.task.weight)
             if ended.task.lane and lanes:
                 scheduler.submit(lanes.take(ended.task.lane), ended.worker)

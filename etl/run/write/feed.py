@@ -22,7 +22,7 @@ from etl.run.graph.stage import empty_table
 from etl.run.graph.taps import Tapped, tapped
 from etl.run.output import Receipt, Run
 from etl.run.output.folder import SCRATCH
-from etl.run.schedule import Call, Failure, Task, run_units
+from etl.run.schedule import Call, Failure, Pace, Task, run_units
 from etl.run.write.pieces import StagedRows
 
 Consume: TypeAlias = Callable[[Iterator[Settled]], Any]
@@ -35,7 +35,8 @@ log = logging.getLogger("etl")
 class Feed:
     """Gives the task that computes and settles any partitions of a pipeline. `prefix` starts the units of its taps."""
 
-    def __init__(self, pipeline: Pipeline, run: Run, prefix: str = "") -> None:
+    def __init__(self, pipeline: Pipeline, run: Run, prefix: str = "", pace: Pace | None = None) -> None:
+        self._pace = pace
         self.label = "-".join(["read", *(stage.name for stage in pipeline.stages)])
         self._run, self._taps, self._resources = run, prefix + TAP_UNIT, pipeline.resources
         self._reader = _Reader(pipeline.has_input_rows, empty_table(pipeline.frame))
@@ -130,7 +131,7 @@ class Feed:
         run = self._run
         self.prepare(number for name, numbers in units.items() if name not in run.receipts for number in numbers)
         tasks = [self.unit(name, numbers, partial(commit, name), suffix) for name, numbers in units.items()]
-        run_units(run, tasks, label, at_once=not self._graph.is_independent)
+        run_units(run, tasks, label, at_once=not self._graph.is_independent, pace=self._pace)
         receipts = [run.receipts[name] for name in units]
         self.count_dropped(receipts)
         return receipts

@@ -26,6 +26,7 @@ from etl.run.graph.plan import default_limit, grouped
 from etl.run.graph.stage import Stage, WideStage, empty_table
 from etl.run.graph.tables import TO, Exchange, schema_of
 from etl.run.output import Receipt, Run, Totals
+from etl.run.schedule import Pace
 from etl.run.write import staging
 from etl.run.write.draw import Supply, Target, draw
 from etl.run.write.feed import TAP_UNIT, Feed
@@ -62,6 +63,7 @@ class Passes:
     def __init__(self, run: Run, row_bytes: int) -> None:
         self._run, self._row_bytes, self.staging = run, row_bytes, run.folder.staging
         self.count = 0
+        self.pace: Pace | None = None
         self.methods: list[str] = []
         """The fast methods that have had a hand in the pieces so far."""
         self.supply: Supply | None = None
@@ -190,7 +192,7 @@ class Passes:
         return StagedRows(staging=self.staging, schema=schema, are_input_rows=are_input_rows, pieces=pieces)
 
     def _stage(self, pipeline: Pipeline, name: str, commit: Callable[..., Receipt], label: str = "") -> list[Receipt]:
-        feed = Feed(pipeline, self._run, self._prefix)
+        feed = Feed(pipeline, self._run, self._prefix, self.pace)
         groups = grouped(feed.weights, 0 if self._run.job.begun_in_format == 1 else default_limit(feed.weights))
         units = {self._unit(name, number): group for number, group in enumerate(groups)}
         self._units.update(units)
