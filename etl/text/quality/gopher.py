@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -21,27 +19,12 @@ from etl.text.characters import (
     Hashes,
     Indices,
     Mask,
-    batches,
     place_in_run,
     run_starts,
 )
 from etl.text.quality.repetition import TOP_GRAM_SIZES, Shares, repeated_grams, repeated_spans
+from etl.text.quality.rules import CHARACTERS_IN_A_WORD, Fault, Limits, Rule, first_broken, limits_of, verdicts
 from etl.text.quality.words import Tokens, split_tokens
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A limit on one measure of a text. `name` sets it, and begins with `min_` or `max_`."""
-
-    name: str
-    default: float
-    reason: str
-    is_share: bool = True
-
-    @property
-    def measure(self) -> str:
-        return self.name[4:]
-
 
 #: In the order in which they are tried: a text is rejected for the first that it breaks.
 RULES = (
@@ -66,24 +49,12 @@ STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
 
 # Technical Chinese is full of Latin names and commands, so far fewer than half of its words are Chinese.
 _UNSPACED_SHARE = 0.2
-_CHARACTERS_IN_A_WORD = 1.5  # of Chinese or Japanese, on average
 _BULLETS = np.array([ord(bullet) for bullet in "-•‣◦▪●"])
 
 
-def resolve_limits(changes: Mapping[str, float | None]) -> dict[str, float | None]:
+def resolve_limits(changes: Limits) -> dict[str, float | None]:
     """The limit of every rule: its default, or what `changes` gives it. None switches a rule off."""
-    rules = {rule.name: rule for rule in RULES}
-    for name, limit in changes.items():
-        if name not in rules:
-            raise UsageError(f"There is no quality rule {name!r}. The rules are: {', '.join(rules)}.")
-        if limit is None:
-            continue
-        if not isinstance(limit, int | float) or not 0 <= limit < math.inf:
-            raise UsageError(f"The quality rule {name} takes a number from 0 up, not {limit!r}.")
-        if rules[name].is_share and limit > 1:
-            raise UsageError(f"The quality rule {name} takes a share from 0 to 1, such as 0.3, not {limit:g}.")
-    given = {name: changes.get(name, rule.default) for name, rule in rules.items()}
-    limits = {name: None if limit is None else float(limit) for name, limit in given.items()}
+    limits = limits_of(RULES, changes)
     for measure in ("words", "word_length"):
         low, high = limits[f"min_{measure}"], limits[f"max_{measure}"]
         if low is not None and high is not None and low > high:
@@ -92,41 +63,21 @@ def resolve_limits(changes: Mapping[str, float | None]) -> dict[str, float | Non
 
 
 def judge(
-    texts: pa.Array | pa.ChunkedArray, limits: Mapping[str, float | None], stop_words: Sequence[str] = STOP_WORDS
+    texts: pa.Array | pa.ChunkedArray, limits: Limits, stop_words: Sequence[str] = STOP_WORDS
 ) -> tuple[pa.Array, pa.Array]:
     """For each text, the reason of the first rule that it breaks and the figures behind it. Null where it passes."""
-    reasons: list[str | None] = [None] * len(texts)
-    details = reasons.copy()
-    stop_hashes = _hash_words(tuple(stop_words))
-    offset = 0
-    for batch in batches(texts):
-        for row, reason, detail in _faults(batch.to_pylist(), limits, stop_hashes):
-            reasons[offset + row], details[offset + row] = reason, detail
-        offset += len(batch)
-    return pa.array(reasons, pa.string()), pa.array(details, pa.string())
+    return verdicts(texts, functools.partial(_faults, limits=limits, stop_hashes=_hash_words(tuple(stop_words))))
 
 
-def _faults(
-    texts: list[str], limits: Mapping[str, float | None], stop_hashes: Hashes
-) -> Iterator[tuple[int, str, str]]:
+def _faults(texts: list[str], limits: Limits, stop_hashes: Hashes) -> Iterator[Fault]:
     characters = Characters([text[:LONGEST].replace("\r\n", "\n") for text in texts])
     passing = np.ones(characters.count, bool)
-
-    def apply(measures: dict[str, Shares]) -> Iterator[tuple[int, str, str]]:
-        """A measure that means nothing for a text is NaN, which breaks no limit."""
-        for rule in RULES:
-            limit, values = limits[rule.name], measures.get(rule.measure)
-            if limit is not None and values is not None:
-                broken = np.flatnonzero(passing & (values < limit if rule.name.startswith("min_") else values > limit))
-                passing[broken] = False
-                for row, value in zip(broken.tolist(), values[broken].tolist(), strict=True):
-                    yield row, rule.reason, f"{value:g}, {rule.name} is {limit:g}"
 
     tokens = split_tokens(characters)
     breaks = np.flatnonzero(characters.codes == ord("\n"))
     measures = _word_measures(characters, tokens) | _line_measures(characters, tokens, breaks)
     measures["words"] *= [max(1.0, len(text) / LONGEST) for text in texts]  # a text cut short stands for the whole
-    yield from apply(measures)
+    yield from first_broken(RULES, limits, measures, passing)
 
     # The other rules need hashes, which cost so much that it pays to start over when few texts are left.
     if characters.lengths[passing].sum() * 4 < characters.lengths.sum():
@@ -142,7 +93,8 @@ def _faults(
         f"top_{n}gram" if n in TOP_GRAM_SIZES else f"repeated_{n}grams": shares
         for n, shares in repeated_grams(characters, tokens, hashes)
     }
-    yield from apply({"stop_words": stop_words, **_repeated_lines(characters, breaks), **grams})
+    measures = {"stop_words": stop_words, **_repeated_lines(characters, breaks), **grams}
+    yield from first_broken(RULES, limits, measures, passing)
 
 
 def _word_measures(characters: Characters, tokens: Tokens) -> dict[str, Shares]:
@@ -160,7 +112,7 @@ def _word_measures(characters: Characters, tokens: Tokens) -> dict[str, Shares]:
     if tokens.kinds.max(initial=0) >= UNSPACED:
         unspaced_share = total(tokens.kinds & UNSPACED != 0) / some_words
         is_syllabic = tokens.kinds & (UNSPACED | ALPHABETIC_UNSPACED) == UNSPACED
-        counted += np.ceil(total(lengths * is_syllabic) / _CHARACTERS_IN_A_WORD) - total(is_syllabic)
+        counted += np.ceil(total(lengths * is_syllabic) / CHARACTERS_IN_A_WORD) - total(is_syllabic)
     unspaced = unspaced_share >= _UNSPACED_SHARE
 
     codes = characters.codes

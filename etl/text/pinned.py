@@ -1,0 +1,59 @@
+"""A model or a list that a stage reads. Its content is part of the job's identity, and its path is not."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from etl.base.errors import InputError
+from etl.base.sizes import MIB
+from etl.base.storage import Entry, Location, Where
+
+_BLOCK = 8 * MIB
+
+
+@dataclass(frozen=True)
+class PinnedFile:
+    """A file as it was when the stage was made. A worker that finds it changed fails its unit."""
+
+    location: Location
+    entry: Entry
+    sha256: str
+
+    @classmethod
+    def of(cls, where: Where, flag: str, storage_options: Mapping[str, Any] | None = None) -> PinnedFile:
+        location = Location.of(where, storage_options)
+        entry = location.stat()
+        if entry is None:
+            raise InputError(f"There is no file {location}. Check {flag}.")
+        digest = hashlib.sha256()
+        with location.open(*entry) as file:
+            while block := file.read(_BLOCK):
+                digest.update(block)
+        return cls(location, entry, digest.hexdigest())
+
+    def identity(self) -> dict[str, str]:
+        """For a stage's options, where a value with a `sha256` is compared by that alone."""
+        return {"name": self.location.name, "sha256": self.sha256}
+
+    def open(self) -> BinaryIO:
+        return self.location.open(*self.entry)
+
+    @contextmanager
+    def local_path(self) -> Iterator[str]:
+        """For a library that takes only a path. A remote file is copied for as long as the block lasts."""
+        with self.open() as file:
+            if self.location.is_local:
+                yield self.location.url
+                return
+            with tempfile.TemporaryDirectory(prefix="etl-") as folder:
+                path = Path(folder, "copy")
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(file, copy, _BLOCK)
+                yield str(path)

@@ -1,0 +1,74 @@
+"""fastText classifiers, by path, URL or Hub name."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from etl.base.errors import InputError
+from etl.base.storage import Where
+from etl.text.pinned import PinnedFile
+from etl.text.web.extra import require_web
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_SUFFIXES = (".bin", ".ftz")
+_LABEL = "__label__"
+
+
+def find_model(model: Where, flag: str, storage_options: Mapping[str, Any] | None) -> PinnedFile:
+    require_web("fasttext", flag)
+    is_name = isinstance(model, str) and _HUB_NAME.fullmatch(model) and not model.endswith(_SUFFIXES)
+    if is_name and not Path(str(model)).exists():
+        return _from_hub(str(model), flag)
+    return PinnedFile.of(model, flag, storage_options)
+
+
+def _from_hub(name: str, flag: str) -> PinnedFile:
+    """The repository's `model.bin`, or its only model, in the Hub's cache on this machine."""
+    import huggingface_hub as hub
+
+    try:
+        models = [file for file in hub.list_repo_files(name) if file.endswith(_SUFFIXES)]
+        chosen = ["model.bin"] if "model.bin" in models else models
+        path = hub.hf_hub_download(name, chosen[0]) if len(chosen) == 1 else None
+    except Exception as error:  # the Hub's client raises its own errors, and those of its HTTP library
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{name} is no file, and the Hub gave no such model ({cause}). Check {flag}.") from error
+    if path is None:
+        found = ", ".join(models[:10]) or "no .bin or .ftz file"
+        raise InputError(f"{name} has {found}. Give {flag} one fastText model, as in hf://{name}/FILE.")
+    return PinnedFile.of(path, flag)
+
+
+class Classifier:
+    def __init__(self, file: PinnedFile) -> None:
+        import fasttext
+
+        with file.local_path() as path:
+            try:
+                self._model = fasttext.load_model(path)
+                self.labels = [label.removeprefix(_LABEL) for label in self._model.get_labels()]
+                self._model.predict([""])
+            except (ValueError, MemoryError, RuntimeError) as error:
+                raise InputError(f"{file.location} is no fastText classifier: {error}") from None
+
+    def best(self, text: str) -> tuple[str | None, float]:
+        """The likeliest label and its probability."""
+        return next(iter(self._predict(text, 1).items()), (None, 0.0))
+
+    def probability(self, text: str, label: str) -> float:
+        return self._predict(text, -1).get(label, 0.0)
+
+    def _predict(self, text: str, count: int) -> dict[str, float]:
+        labels, chances = self._model.predict(text.replace("\n", " "), k=count)
+        # fastText adds 1e-5 to every probability.
+        return {label.removeprefix(_LABEL): min(float(p), 1.0) for label, p in zip(labels, chances, strict=True)}
+
+
+@functools.lru_cache(maxsize=2)
+def load_classifier(file: PinnedFile) -> Classifier:
+    """Each process loads a model once."""
+    return Classifier(file)
