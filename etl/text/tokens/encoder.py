@@ -33,6 +33,7 @@ _FIRST_BATCH = 256 * KIB
 LONGEST_EXCERPT = 2 * MIB
 """The most text that the reference should get at once. It takes up to 200 times that in memory."""
 _EXCERPT = 256 * KIB
+_LITTLE_TEXT = 128 * KIB  # the reference is through with this sooner than a fast engine is built
 
 log = logging.getLogger("etl")
 
@@ -51,11 +52,12 @@ class Definition:
 
 
 class Encoder:
-    def __init__(self, definition: Definition, engine: str) -> None:
-        self.definition, self.name = definition, engine
-        self._engine: Engine | None = definition.build(engine)
-        self._is_fast = isinstance(self._engine, FAST)
-        self._cached = 0.0
+    def __init__(self, definition: Definition, engine: str, *, starts_slowly: bool = False) -> None:
+        """With `starts_slowly`, the reference does the first few texts, so that a small job builds no other engine."""
+        self.definition, self.name, self._starts_slowly = definition, engine, starts_slowly
+        self._engine: Engine | None = None
+        self._is_fast = ENGINES[engine] in FAST
+        self._cached, self._seen = 0.0, 0
 
     @cached_property
     def _boundaries(self) -> Boundaries | None:
@@ -64,7 +66,7 @@ class Encoder:
 
     @cached_property
     def reference(self) -> Engine:
-        return self._engine if self._engine and not self._is_fast else self.definition.build(self.definition.reference)
+        return self.definition.build(self.definition.reference)
 
     def too_long(self, texts: pa.ChunkedArray | pa.Array) -> npt.NDArray[np.bool_]:
         """The texts that need the reference, and cannot be cut into excerpts of a size that it can take."""
@@ -125,7 +127,8 @@ class Encoder:
 
     def _encode_fast(self, texts: pa.Array) -> tuple[Ragged, npt.NDArray[np.intp]]:
         """What the fast engine gives, and the rows that it leaves to the reference: all, if there is none."""
-        if not self._is_fast:
+        self._seen += texts.nbytes
+        if not self._is_fast or (self._starts_slowly and self._seen < _LITTLE_TEXT):
             return Ragged.of([]), np.arange(len(texts))
         if self._engine is None or self._cached > _CACHE_LIMIT:
             self._engine, self._cached = None, 0.0  # the old one goes first, so that the two never add up
@@ -166,7 +169,7 @@ def encoder_for(definition: Definition, engine: str) -> Encoder:
     """This thread's encoder, kept from task to task since a warm cache is what makes an engine fast."""
     encoder: Encoder | None = getattr(_local, "encoder", None)
     if encoder is None or (encoder.definition.sha256, encoder.name) != (definition.sha256, engine):
-        encoder = _local.encoder = Encoder(definition, engine)
+        encoder = _local.encoder = Encoder(definition, engine, starts_slowly=True)
     return encoder
 
 

@@ -18,6 +18,7 @@ import zstandard
 
 from etl.base.errors import InputError, UsageError
 from etl.base.secrets import redact
+from etl.text.tokens import cache
 from etl.text.tokens.config import outline
 from etl.text.tokens.encoder import Definition, Encoder
 from etl.text.tokens.engines import ENGINES, FAST
@@ -99,6 +100,23 @@ def load_tokenizer(tokenizer: Any, engine: str = "auto", trust_remote_code: bool
         return tokenizer
     if engine not in ("auto", "reference", *ENGINES):
         raise UsageError(f"There is no engine {engine!r}. Choose from auto, reference, {', '.join(ENGINES)}.")
+    # A tokenizer's own code could do anything, so only what transformers makes of files is cached.
+    is_cached = isinstance(tokenizer, str | os.PathLike) and not trust_remote_code
+    entry = cache.entry_for(os.fspath(tokenizer), engine) if is_cached else None
+    if entry and (found := cache.load(entry, Tokenizer)):
+        return found
+    resolved = _resolve(tokenizer, engine, trust_remote_code)
+    # The other reference is a pickle. And the files may have changed while they were read.
+    if (
+        entry
+        and resolved.definition.reference == "tokenizers"
+        and entry == cache.entry_for(os.fspath(tokenizer), engine)
+    ):
+        cache.save(entry, resolved)
+    return resolved
+
+
+def _resolve(tokenizer: Any, engine: str, trust_remote_code: bool) -> Tokenizer:
     named = isinstance(tokenizer, str | os.PathLike)
     loaded = _from_pretrained(os.fspath(tokenizer), trust_remote_code) if named else tokenizer
     if not hasattr(loaded, "get_added_vocab"):

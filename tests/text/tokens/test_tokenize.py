@@ -214,6 +214,7 @@ def test_a_mismatch_redoes_every_part_of_that_engine_with_another(small, tmp_pat
 
     def sabotage(on):
         # Always wrong in a row's place that is seldom checked, and wholly wrong in the last partition only.
+        encoder._LITTLE_TEXT = 0
         if not on:
             engines.Fastokens.encode = engines.Fastokens.honest
             return
