@@ -9,6 +9,7 @@ from __future__ import annotations
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from etl.base.retry import timeout_seconds
 from etl.base.storage import Location
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def _connect(fs: Any, path: str) -> S3Store:
         expiry = datetime.now(UTC) + _CREDENTIALS_LAST
         return {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": expiry}
 
+    wait = timedelta(seconds=timeout_seconds())
     return S3Store(
         bucket,
         prefix=prefix or None,
@@ -50,6 +52,6 @@ def _connect(fs: Any, path: str) -> S3Store:
         skip_signature=bool(fs.anon),
         request_payer=bool(fs.req_kw),
         credential_provider=credentials,
-        client_options={"allow_http": True},
+        client_options={"allow_http": True, "connect_timeout": wait, "read_timeout": wait},
         retry_config={"max_retries": 0},
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import logging
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,18 +12,23 @@ from typing import Any, TypeVar
 
 import tenacity
 
-from etl.base.errors import EtlError, StorageError
+from etl.base.errors import EtlError, StorageError, UsageError
 from etl.base.secrets import redact
 
 T = TypeVar("T")
 ATTEMPTS = 5
 FIRST_WAIT = 0.5
+TIMEOUT = "ETL_TIMEOUT_SECONDS"
+_DEFAULT_TIMEOUT = "20"
+_ATTEMPTS_IN_SILENCE = 3
 _LONGEST_WAIT = 3600
 _SPENT = re.compile(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d+)")
 
 log = logging.getLogger("etl")
 
 _CREDENTIALS = "Check the credentials and their rights (for S3: AWS_ACCESS_KEY_ID, AWS_PROFILE, --endpoint-url)."
+_PUBLIC = "A public bucket needs none: pass --no-sign-request to read one."
+_EXPIRED = "The session token has expired or is not valid. Renew the credentials, and run the same command again."
 _DISK = "Free some space and run the same command again."
 # What no retry cures, by errno or by the name of the class, so that no client library is imported here.
 _FINAL: dict[int | str, str] = {
@@ -32,7 +38,7 @@ _FINAL: dict[int | str, str] = {
     errno.EROFS: "Choose a place that can be written.",
     errno.ENAMETOOLONG: "Choose a shorter name.",
     "PermissionError": _CREDENTIALS,
-    "NoCredentialsError": _CREDENTIALS,
+    "NoCredentialsError": f"{_CREDENTIALS} {_PUBLIC}",
     "PartialCredentialsError": _CREDENTIALS,
     "ProfileNotFound": _CREDENTIALS,
     "GatedRepoError": "Ask for access on its Hub page, then set HF_TOKEN or run `hf auth login`.",
@@ -49,6 +55,10 @@ _FINAL: dict[int | str, str] = {
 }
 # By S3's own code, since s3fs gives one errno to faults that pass and to faults that do not.
 _FINAL_ON_S3 = {
+    # The answer to a HEAD request has no body, and so only its status for a code.
+    "400": "S3 answers so when a session token has expired, or the region is wrong. Renew the credentials.",
+    "ExpiredToken": _EXPIRED,
+    "TokenRefreshRequired": _EXPIRED,
     "InvalidToken": _CREDENTIALS,
     "InvalidTokenId": _CREDENTIALS,
     "InvalidBucketName": "Check the path.",
@@ -65,6 +75,21 @@ _FINAL_ON_S3 = {
 }
 
 
+def timeout_seconds() -> float:
+    """How long a store may stay silent, when it is connected to and between two pieces of an answer."""
+    value = os.environ.get(TIMEOUT, _DEFAULT_TIMEOUT)
+    if not re.fullmatch(r"\d*\.?\d+", value) or not float(value):
+        raise UsageError(f"{TIMEOUT} is a positive number of seconds, not {value!r}.")
+    return float(value)
+
+
+def is_timeout(error: object) -> bool:
+    """By the names of its classes, which every client library spells alike. S3's own RequestTimeout is an answer."""
+    if isinstance(error, BaseException) and s3_code(error.__cause__ or error):  # fsspec wraps it once more
+        return False
+    return any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+
+
 def retried(
     action: Callable[[], T], doing: str, options: Mapping[str, Any] | None = None, source: str | None = None
 ) -> T:
@@ -72,12 +97,18 @@ def retried(
 
     def announce(state: tenacity.RetryCallState) -> None:
         error = state.outcome and state.outcome.exception()
+        if is_timeout(error) and state.attempt_number == 1:
+            log.warning("Trying again to %s: %s.", redact(doing, options), _silence())
         log.info("Retrying to %s in %.1f s: %s", doing, state.upcoming_sleep, redact(str(error), options))
+
+    def is_last(state: tenacity.RetryCallState) -> bool:
+        is_silent = is_timeout(state.outcome and state.outcome.exception())
+        return state.attempt_number >= (min(ATTEMPTS, _ATTEMPTS_IN_SILENCE) if is_silent else ATTEMPTS)
 
     backoff = tenacity.wait_exponential(FIRST_WAIT) + tenacity.wait_random(0, FIRST_WAIT)
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_may_pass),
-        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        stop=is_last,
         wait=lambda state: backoff(state) + _told_to_wait(state.outcome and state.outcome.exception()),
         before_sleep=announce,
         reraise=True,
@@ -96,6 +127,8 @@ def explained(doing: str, options: Mapping[str, Any] | None = None, source: str 
     except Exception as error:  # noqa: BLE001 - every fsspec backend has exceptions of its own
         advice = _advice(error) or "Check the connection and run the same command again."
         cause = " ".join((getattr(error, "strerror", None) or str(error) or type(error).__name__).split())
+        if is_timeout(error):
+            cause, advice = _silence(), f"Check the address and the store, or raise {TIMEOUT}."
         message = redact(f"Cannot {doing}: {cause.rstrip('.')}. {advice}", options)
         try:
             raise StorageError(
@@ -111,6 +144,10 @@ def s3_code(error: BaseException) -> str:
     """The code of the S3 error that s3fs translated into `error`, or else an empty string."""
     response = getattr(error.__cause__, "response", None)
     return str(response.get("Error", {}).get("Code", "")) if isinstance(response, dict) else ""
+
+
+def _silence() -> str:
+    return f"the store gave no answer within {timeout_seconds():g} s"
 
 
 def _advice(error: BaseException) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import io
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,9 +13,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
 from etl.base import local
-from etl.base.errors import InputError, StorageError, UsageError
-from etl.base.retry import explained, retried, s3_code
+from etl.base.errors import StorageError, UsageError
+from etl.base.retry import explained, is_timeout, retried, timeout_seconds
 from etl.base.secrets import public_url
+from etl.base.streams.ranges import RemoteFile, changed
 from etl.base.uploads import LocalUpload, RemoteUpload
 
 T = TypeVar("T")
@@ -34,8 +34,6 @@ _S3_DEFAULTS = {
     "response_checksum_validation": "when_required",
     "retries": {"total_max_attempts": 1},
 }
-# A range counts the bytes of the encoding that the server chose.
-_AS_STORED = {"Accept-Encoding": "identity"}
 
 log = logging.getLogger("etl")
 
@@ -93,6 +91,14 @@ class Location:
         """True in a repository of the Hugging Face Hub. Its buckets have no commits, and are like any other store."""
         return self.url.startswith("hf://") and not self.url.startswith("hf://buckets/")
 
+    def with_access(self, no_sign_request: bool, requester_pays: bool) -> Location:
+        """The same place, read without credentials or at the reader's expense if it is on S3."""
+        if no_sign_request and requester_pays:
+            raise UsageError("--requester-pays needs credentials to charge. Leave out --no-sign-request.")
+        if not self.is_s3 or not (no_sign_request or requester_pays):
+            return self
+        return replace(self, options={**self.options, "anon" if no_sign_request else "requester_pays": True})
+
     def resolve(self) -> tuple[Any, str]:
         """The fsspec filesystem, and this location's path in it."""
         import fsspec
@@ -101,10 +107,16 @@ class Location:
             return fsspec.filesystem("file"), self.url
         options = dict(self.options)
         if self.is_s3:
-            config = {**_S3_DEFAULTS, **options.get("config_kwargs", {})}
+            waits = dict.fromkeys(("connect_timeout", "read_timeout"), timeout_seconds())
+            config = {**_S3_DEFAULTS, **waits, **options.get("config_kwargs", {})}
             options = {"use_listings_cache": False, "max_concurrency": 1, **options, "config_kwargs": config}
         else:
             options.pop("endpoint_url", None)
+        if self.url.startswith(("http://", "https://")):
+            from aiohttp import ClientTimeout
+
+            timeout = ClientTimeout(sock_connect=timeout_seconds(), sock_read=timeout_seconds())
+            options["client_kwargs"] = {"timeout": timeout, **options.get("client_kwargs", {})}
         try:
             fs, path = fsspec.core.url_to_fs(self.url, **options)
         except (ImportError, ValueError) as error:
@@ -122,8 +134,10 @@ class Location:
 
         def look(fs: Any, path: str) -> Entry | None:
             try:
-                info = fs.info(path)
-            except (FileNotFoundError, NotADirectoryError):
+                info = _fresh(fs).info(path)
+            except (FileNotFoundError, NotADirectoryError) as error:
+                if error.__cause__ and is_timeout(error.__cause__):  # fsspec calls a silent web server "not found"
+                    raise TimeoutError from None
                 return None
             return _entry(info) if info["type"] == "file" else None
 
@@ -136,7 +150,7 @@ class Location:
             if self.is_local:
                 return {name: Entry(status.st_size, str(status.st_mtime)) for name, status in local.walk(path)}
             root = path.rstrip("/") + "/"
-            found = fs.find(path, detail=True).items()
+            found = _fresh(fs).find(path, detail=True).items()
             return {
                 name[len(root) :]: _entry(info) for name, info in found if name.startswith(root) and name[-1] != "/"
             }
@@ -148,12 +162,12 @@ class Location:
 
         def match(fs: Any, path: str) -> list[tuple[Location, Entry | None]]:
             if self.is_local:
-                found = [replace(self, url=name) for name in sorted(glob.glob(path, recursive=True))]  # noqa: PTH207
-                return [(place, None if Path(place.url).is_dir() else place.stat() or Entry(0, "")) for place in found]
+                names = sorted(glob.glob(path, recursive=True))  # noqa: PTH207
+                return [(replace(self, url=name), _local_entry(Path(name))) for name in names]
             prefix = self.url.removesuffix(path) if self.url.endswith(path) else fs.unstrip_protocol("")
             return [
                 (replace(self, url=prefix + name), None if info["type"] == "directory" else _entry(info))
-                for name, info in sorted(fs.glob(path, detail=True).items())
+                for name, info in sorted(_fresh(fs).glob(path, detail=True).items())
             ]
 
         return self.request("list", match)
@@ -167,12 +181,12 @@ class Location:
         A local file must still have this `version`. So must an S3 object, or else the one that the first read met.
         """
         if not self.is_local:
-            return cast(BinaryIO, _Ranges(self, size, version))
+            return cast(BinaryIO, RemoteFile(self, size, version))
         file = retried(lambda: Path(self.url).open("rb", buffering=0), f"read {self}", source=str(self))  # noqa: SIM115
         status = os.fstat(file.fileno())
         if status.st_size != size or version not in ("", str(status.st_mtime)):
             file.close()
-            raise _changed(self)
+            raise changed(self)
         return file
 
     def write(self, data: bytes | memoryview, scratch: Location | None = None) -> None:
@@ -258,91 +272,20 @@ def _entry(info: Mapping[str, Any]) -> Entry:
     return Entry(-1 if info.get("size") is None else int(info["size"]), str(version).strip('"'))
 
 
-def _changed(location: Location) -> InputError:
-    return InputError(f"{location} changed while the job ran. Run the same command again.", str(location))
+def _local_entry(path: Path) -> Entry | None:
+    if path.is_dir():
+        return None
+    status = path.stat() if path.exists() else path.lstat()
+    return Entry(status.st_size, str(status.st_mtime))
+
+
+def _fresh(fs: Any) -> Any:
+    """fsspec shares one filesystem in a process, and many of them remember every listing for good."""
+    fs.invalidate_cache()
+    return fs
 
 
 def _put(fs: Any, path: str, data: bytes) -> None:
     if "s3" not in fs.protocol:
         fs.makedirs(path.rpartition("/")[0], exist_ok=True)
     fs.pipe_file(path, data)
-
-
-def _from_hub(fs: Any, url: str, span: str) -> bytes:
-    # Before its first read the Hub's filesystem lists the file's folder through the rate-limited API, in each thread.
-    from huggingface_hub import constants, get_session, hf_hub_url, hf_raise_for_status, parse_hf_uri
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-
-    file = parse_hf_uri(url)
-    response = get_session().get(
-        hf_hub_url(file.id, file.path_in_repo, repo_type=file.type, revision=file.revision, endpoint=fs.endpoint),
-        headers={**build_hf_headers(token=fs.token), **_AS_STORED, "Range": span},
-        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
-    )
-    hf_raise_for_status(response)
-    return response.content
-
-
-class _Ranges(io.RawIOBase):
-    def __init__(self, location: Location, size: int, version: str) -> None:
-        self.location, self.size, self.version, self.position = location, size, version, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self.position
-        stop = self.size if size < 0 else min(self.size, start + size)
-        if start >= stop:
-            return b""
-        data: bytes = self.location.request("read", lambda fs, path: self._fetch(fs, path, start, stop))
-        if len(data) == self.size:  # a web server may ignore the range
-            data = data[start:stop]
-        if len(data) != stop - start:
-            raise _changed(self.location)
-        self.position = stop
-        return data
-
-    def _fetch(self, fs: Any, path: str, start: int, stop: int) -> Any:
-        from fsspec.asyn import sync
-
-        span = f"bytes={start}-{stop - 1}"
-        if self.location.is_s3:
-            return sync(fs.loop, self._from_s3, fs, path, span)
-        if self.location.is_hub:
-            return _from_hub(fs, self.location.url, span)
-        if self.location.url.startswith(("http://", "https://")):
-            return fs.cat_file(path, start=start, end=stop, headers={**fs.kwargs.get("headers", {}), **_AS_STORED})
-        return fs.cat_file(path, start=start, end=stop)
-
-    async def _from_s3(self, fs: Any, path: str, span: str) -> Any:
-        # s3fs's `cat_file` takes no condition, and its file objects set one only after a HEAD request of their own.
-        bucket, key, version_id = fs.split_path(path)
-        pins = {"IfMatch": self.version and f'"{self.version}"', "VersionId": version_id}
-        try:
-            answer = await fs._call_s3(
-                "get_object", Bucket=bucket, Key=key, Range=span, **{name: pin for name, pin in pins.items() if pin}
-            )
-        except OSError as error:
-            if s3_code(error) in ("PreconditionFailed", "InvalidRange"):
-                raise _changed(self.location) from None
-            raise
-        try:
-            if not answer.get("ContentRange", f"/{self.size}").endswith(f"/{self.size}"):
-                raise _changed(self.location)
-            self.version = self.version or answer.get("ETag", "").strip('"')
-            return await answer["Body"].read()
-        finally:
-            answer["Body"].close()
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)

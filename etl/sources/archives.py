@@ -11,23 +11,37 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from etl.base.errors import InputError
-from etl.base.inputs import InputFile, Inputs, find_files
+from etl.base.inputs import Found, InputFile, Inputs, search
 from etl.base.sizes import MIB
+from etl.base.streams.compression import ENDINGS
+from etl.base.tars import pieces
 from etl.base.tars.archive import CHUNK, Archive
 from etl.base.tars.sample_keys import Grouping
 from etl.base.tars.tar import Bytes, Member, TarReader, text
 from etl.sources.archive_links import copy_links, link_targets, spool_to
 
-SUFFIXES = (".tar", ".tar.zst", ".tar.zstd", ".tzst", ".tar.gz", ".tgz")
+SUFFIXES = (".tar", *(f".tar{ending}" for ending in ENDINGS), ".tzst", ".tgz", ".txz", ".tbz2", ".zip")
 SPOOL_ABOVE = 64 * MIB
 REMEMBERED_KEYS = 50_000
 _PARTS_HELD = 20_000
 _EXTENSIONS_HELD = 1000
 
 
+def search_archives(inputs: Inputs, storage_options: Mapping[str, Any] | None = None) -> Found:
+    """The archives that `inputs` name. The pieces of a split one are one file."""
+
+    def is_archive(name: str) -> bool:
+        return name.lower().endswith(SUFFIXES)
+
+    def wanted(name: str) -> bool:
+        return is_archive(name) or pieces.piece_of(name, is_archive) is not None
+
+    found = search(inputs, wanted, "tar or zip", storage_options)
+    return found._replace(files=pieces.joined(found.files, is_archive))
+
+
 def find_archives(inputs: Inputs, storage_options: Mapping[str, Any] | None = None) -> list[InputFile]:
-    kinds = ".tar, .tar.zst or .tar.gz"
-    return find_files(inputs, lambda name: name.lower().endswith(SUFFIXES), kinds, storage_options)
+    return search_archives(inputs, storage_options).files
 
 
 def left_out_detail(member: Member) -> str:

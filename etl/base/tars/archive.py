@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import gzip
-import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice, repeat
-from typing import Any
-
-import zstandard
+from itertools import chain, islice, repeat
 
 from etl.base.errors import InputError
 from etl.base.inputs import InputFile
 from etl.base.retry import explained
 from etl.base.storage import Location
+from etl.base.streams.compression import Decoder, DecodingError, codec_of
+from etl.base.tars import zips
 
 CHUNK = 1 << 20
 _CHUNKS_AHEAD = 16
 _REQUEST, _REQUESTS_AHEAD = 8 << 20, 4
-_GZIP = b"\x1f\x8b\x08"
-_ZSTD = 0xFD2FB528
-_SKIPPABLE = 0x184D2A50  # pzstd starts with such a frame; the low four bits are free
 
 
 def stored_blocks(
@@ -62,105 +56,58 @@ def _ahead(calls: Iterator[Callable[[], bytes]], depth: int, threads: int) -> Ge
 
 
 class Archive:
-    """One pass over a plain, zstd or gzip stream. The first bytes tell which, since file names often lie."""
+    """One pass over a plain or compressed stream. The first bytes tell which, since file names often lie."""
 
     def __init__(self, blocks: Iterator[bytes], name: str, on_read: Callable[[int], None] | None = None) -> None:
         self.name = name
         self.ratio = 1.0
         """Decompressed bytes for each stored byte, so far."""
-        self._blocks, self._on_read = blocks, on_read
-        self._block, self._at, self._consumed = next(blocks, b""), 0, 0
-        magic = int.from_bytes(self._block[:4], "little")
-        self._frames = _Frames() if magic == _ZSTD or magic & ~0xF == _SKIPPABLE else None
-        self.compressed = self._frames is not None or self._block.startswith(_GZIP)
+        first = next(blocks, b"")
+        self._blocks, self._on_read = chain([first], blocks), on_read
+        self._codec = codec_of(first)
+        self.compressed = self._codec is not None
 
     @classmethod
     def open(cls, file: InputFile, on_read: Callable[[int], None] | None = None) -> Archive:
+        if zips.is_zip(file.name):
+            return cls(zips.as_tar(file, on_read), file.name)
         return cls(stored_blocks(file.location, file.size, version=file.version), file.name, on_read)
-
-    def read(self, size: int, /) -> bytes:
-        """Give stored bytes to the decoder."""
-        if self._at >= len(self._block):
-            self._block, self._at = next(self._blocks, b""), 0
-        data = self._block[self._at : self._at + size]
-        self._at += size
-        self._consumed += len(data)
-        if self._frames:
-            self._frames.follow(data)
-        if self._on_read:
-            self._on_read(len(data))
-        return data
 
     def chunks(self) -> Generator[bytes]:
         """Yield the decompressed bytes, which a thread reads a bounded distance ahead."""
-        return _ahead(repeat(partial(next, self._decode(), b"")), _CHUNKS_AHEAD, 1)
+        return _ahead(repeat(partial(next, self._gathered(), b"")), _CHUNKS_AHEAD, 1)
 
-    def _decode(self) -> Iterator[bytes]:
-        stored: Any = self
+    def _gathered(self) -> Iterator[bytes]:
+        """Chunks that are worth handing to another thread. All that precedes a fault is given before it."""
+        held: list[bytes] = []
+        size = 0
         try:
-            if self._frames:
-                decoder = zstandard.ZstdDecompressor(max_window_size=1 << 31)
-                read = decoder.stream_reader(stored, read_size=CHUNK, read_across_frames=True, closefd=False).read
-            else:
-                # read1, because read drops what it has decoded when it then meets a cut.
-                read = gzip.GzipFile(fileobj=stored).read1 if self.compressed else stored.read
-            gathered: list[bytes] = []
-            size = total = 0
+            for data in self._decoded():
+                held.append(data)
+                size += len(data)
+                if size >= CHUNK // 4:
+                    yield b"".join(held)
+                    held, size = [], 0
+        except InputError:
+            if size:
+                yield b"".join(held)
+            raise
+        if size:
+            yield b"".join(held)
+
+    def _decoded(self) -> Iterator[bytes]:
+        decoder = Decoder(self._codec) if self._codec else None
+        stored = decoded = 0
+        for piece in (block[at : at + CHUNK] for block in self._blocks for at in range(0, len(block), CHUNK)):
+            stored += len(piece)
+            if self._on_read:
+                self._on_read(len(piece))
             try:
-                while data := read(CHUNK):
-                    gathered.append(data)
-                    size += len(data)
-                    total += len(data)
-                    self.ratio = total / self._consumed
-                    if size >= CHUNK // 4:
-                        yield b"".join(gathered)
-                        gathered, size = [], 0
-            except EOFError:
-                cut = True
-            else:
-                cut = self._frames is not None and self._frames.end != self._consumed
-        except (zstandard.ZstdError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{self.name} is damaged within its first {self._consumed:,} bytes ({error})") from error
-        if gathered:
-            yield b"".join(gathered)
-        if cut:
-            raise InputError(f"{self.name} is cut short: its compressed stream breaks off at byte {self._consumed:,}")
-
-
-class _Frames:
-    """Follows zstd's frame and block headers (RFC 8878), because zstandard's reader ends quietly on a cut."""
-
-    def __init__(self) -> None:
-        self.end = 0
-        """Where the last frame whose blocks have all begun will end."""
-        self._seen = 0
-        self._tail = b""
-        self._walker = self._walk()
-        self._wanted = next(self._walker)
-
-    def follow(self, data: bytes) -> None:
-        start = self._seen
-        self._seen += len(data)
-        while sum(self._wanted) <= self._seen:
-            at, size = self._wanted[0] - start, self._wanted[1]
-            field = data[at : at + size] if at >= 0 else self._tail[at:] + data[: at + size]
-            self._wanted = self._walker.send(int.from_bytes(field, "little"))
-        self._tail = (self._tail + data[-4:])[-4:]
-
-    def _walk(self) -> Generator[tuple[int, int], int]:
-        """Ask for each header field by offset and size, and receive its value."""
-        at = 0
-        while True:
-            self.end = at
-            if (yield at, 4) & ~0xF == _SKIPPABLE:
-                at += 8 + (yield at + 4, 4)
-                continue
-            flags = yield at + 4, 1
-            single_segment = flags >> 5 & 1
-            at += 6 - single_segment + (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
-            last = 0
-            while not last:
-                block = yield at, 3
-                last, is_run = block & 1, block >> 1 & 3 == 1
-                at += 3 + (1 if is_run else block >> 3)
-            at += 4 if flags & 4 else 0
+                for data in decoder.decode(piece) if decoder else [piece]:
+                    decoded += len(data)
+                    self.ratio = decoded / stored
+                    yield data
+            except DecodingError as error:
+                raise InputError(f"{self.name} is damaged within its first {stored:,} bytes ({error})") from error
+        if decoder and decoder.is_inside_a_frame:
+            raise InputError(f"{self.name} is cut short: its compressed stream breaks off at byte {stored:,}")

@@ -164,9 +164,9 @@ class TarReader:
         if flag == ord("M"):
             raise self._error("is a later volume of a multi-volume archive, which cannot be read alone,")
         if stated := records.get(b"size"):
-            if not stated.isdigit() or len(stated) > 20:
+            if not stated.isdigit() or len(stated.lstrip(b"0")) > 20:
                 raise self._error("has a damaged PAX size")
-            size = int(stated)
+            size = int(stated.lstrip(b"0") or b"0")
         kind = _KINDS.get(flag, "special_file")
         if kind == "file" and (b"GNU.sparse.major" in records or b"GNU.sparse.size" in records):
             kind = "sparse"
@@ -209,7 +209,7 @@ class TarReader:
         if size >= 0:
             return size
         if self._chunk_offset + self._at == BLOCK:
-            raise InputError(f"{self.archive.name} is not a .tar, .tar.zst or .tar.gz archive, or its start is damaged")
+            raise InputError(f"{self.archive.name} is not a tar archive, plain or compressed, or its start is damaged")
         raise self._error("has a damaged header", back=BLOCK)
 
     def _after_end(self) -> bytes:

@@ -1,0 +1,1 @@
+"""Bytes on their way in: ranges of remote files, and compressed streams."""
