@@ -16,8 +16,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-faults: $(VENV)/.dev
-	ETL_FAULTS=all $(BIN)/pytest -n 2 tests/faults
+faults: $(VENV)/.dev servers
+	PATH="$(abspath .tools/bin):$$PATH" ETL_FAULTS=all $(BIN)/pytest -n 2 -rP --show-capture=stdout \
+		-o python_files="test_*.py check_*.py" tests/faults $(ARGS)
 
 bench: $(VENV)/.dev servers
 	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/python -m benchmarks $(ARGS)

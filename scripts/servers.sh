@@ -14,6 +14,7 @@ packages=()
 PATH=$PATH:/usr/sbin
 command -v slurmctld >/dev/null || packages+=(slurmctld slurmd slurm-client munge)
 command -v chromium >/dev/null || packages+=(chromium)
+command -v ip >/dev/null || packages+=(iproute2)
 command -v zstd >/dev/null || packages+=(zstd)
 if [ ${#packages[@]} -gt 0 ]; then
   [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null && apt-get update -qq &&

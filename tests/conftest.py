@@ -15,6 +15,7 @@ os.environ.update(
 
 from hypothesis import settings
 
+from tests.slurm import running_slurm
 from tests.support import Minio, needs, train_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -58,6 +59,13 @@ def bucket(minio):
     name = f"b{uuid.uuid4().hex[:12]}"
     minio.fs.mkdir(name)
     return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    """The environment that reaches a real Slurm."""
+    with running_slurm() as environment:
+        yield environment
 
 
 @pytest.fixture(scope="session")

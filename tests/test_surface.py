@@ -1,6 +1,6 @@
 """The public surface is a promise. A line of `surface.txt` may be added, and never changed or removed.
 
-`python -m tests.test_surface` prints the surface as it is now.
+`python -m tests.test_surface` prints the lines that it lacks.
 """
 
 import dataclasses
@@ -16,6 +16,7 @@ from etl.run.output.controls import Controls
 from etl.run.write.budget import Budget
 from etl.text.quality.gopher import RULES
 
+PROMISED = Path(__file__).with_name("surface.txt").read_text().splitlines()
 NAMING = dict.fromkeys(("id_column", "url_column", "caption_column"))
 KEYWORDS = {
     "fetch_images": {**NAMING, **vars(Fetching())},
@@ -70,8 +71,10 @@ def surface():
 
 
 def test_all_that_was_promised_is_there_and_nothing_is_public_by_accident():
-    assert set(surface()) == set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+    assert set(surface()) == set(PROMISED)
 
 
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    for line in surface():
+        if line not in PROMISED:
+            print(line)

@@ -64,7 +64,7 @@ def drivers(environment):
         for name, value in environment.items():
             patch.setenv(name, value)
         serve = [sys.executable, "-m", "tests.faults.drivers"]
-        with subprocess.Popen(serve, stdin=subprocess.PIPE, text=True, cwd=ROOT) as server:
-            with local_client(2, 2 * 2**30) as client:
-                client.register_plugin(inject.Install())
-                yield Drivers(client, server)
+        server = subprocess.Popen(serve, stdin=subprocess.PIPE, text=True, cwd=ROOT)
+        with server, local_client(2, 2 * 2**30) as client:
+            client.register_plugin(inject.Install())
+            yield Drivers(client, server)

@@ -19,6 +19,7 @@ from etl.base.errors import EtlError
 STEPS = {
     "job": r"job\.json",
     "staging": r"staging/.*",
+    "match": r"staging/pass\.\d+\.match.*",
     "data": r"((train/)?part-|shard_)[^/]*",
     "rejects": r"rejects/.*",
     "receipt": r"receipts/.*",

@@ -7,20 +7,14 @@ import itertools
 import json
 import os
 import random
-import subprocess
-import sys
 from functools import cache
-from pathlib import Path
 
 import pytest
 
-from etl.run.cluster.connect import local_client
-from etl.run.output import audit
-from etl.run.output.folder import Folder
 from tests import commands
 from tests.faults import inject
 from tests.faults.results import result
-from tests.support import ROOT, digests, manifest, wait_until
+from tests.support import manifest, wait_until
 
 # When each fault strikes: before the step's file is published, or after.
 FAULTS = {
@@ -31,14 +25,14 @@ FAULTS = {
     "run_twice": "after",
     "second_driver": "after",
 }
-STAGING_JOBS = ("clean", "pack", "images")
+ONLY_IN = {"staging": ("clean", "pack", "images"), "match": ("clean",)}
 
 
 def cases():
     every = [
         (job, fault, step)
         for job, fault, step in itertools.product(commands.JOBS, FAULTS, inject.STEPS)
-        if (step != "staging" or job in STAGING_JOBS) and (job, step) != ("sample-file", "data")
+        if job in ONLY_IN.get(step, commands.JOBS) and (job, step) != ("sample-file", "data")
     ]
     if os.environ.get("ETL_FAULTS") == "all":
         return every
@@ -110,3 +104,20 @@ def test_a_fault_leaves_the_output_of_an_undisturbed_run(start, undisturbed, tmp
         status, log = start(job, command, tmp_path)()
     assert status == 0, log
     assert result(tmp_path / commands.output_name(job)) == expected
+
+
+def test_a_driver_that_stalled_past_its_lease_publishes_nothing_more(start, undisturbed, tmp_path):
+    command, expected, _ = undisturbed("reshard")
+    stall = {"kind": "second_driver", "moment": "after", "step": "data", "spare": False}
+    (tmp_path / "fault.json").write_text(json.dumps(stall))
+    first, out = start("reshard", command, tmp_path), tmp_path / "out"
+    wait_until((tmp_path / "suffered.json").exists, 60)
+    [lease] = out.glob(".etl/leases/*.json")
+    lease.write_text(json.dumps(json.loads(lease.read_text()) | {"expires": 0}))
+    assert start("reshard", command, tmp_path, "second")()[0] == 0
+    finished = {path: path.stat().st_mtime_ns for path in out.rglob("*") if path.is_file()}
+    (tmp_path / "go_on").touch()
+    status, log = first()
+    assert status == 1 and "took over" in log, log
+    assert finished == {path: path.stat().st_mtime_ns for path in out.rglob("*") if path.is_file()}
+    assert result(out) == expected

@@ -12,7 +12,7 @@ from distributed import Client
 
 from etl.base.errors import EtlError
 from etl.base.storage import Location
-from etl.run.cluster.worker_setup import inspector
+from etl.run.cluster.worker_setup import inspector, unseen
 
 log = logging.getLogger("etl")
 
@@ -84,6 +84,9 @@ class Cluster:
                 other = [f"{name} {versions[name]}, not {ours[name]}" for name in ours if versions[name] != ours[name]]
                 if other:
                     raise EtlError(f"The worker {address} has {'; '.join(other)}. Give it this Python environment.")
+                if problems and unseen(places):
+                    log.info("Storage is away, so a new worker will be checked again.")
+                    return
                 if problems:
                     raise EtlError(
                         f"The worker {address} does not see what this machine sees: {problems[0].rstrip('.')}. "

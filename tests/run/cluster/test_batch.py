@@ -1,12 +1,8 @@
 """Cluster files, job scripts as text, and whole jobs on a real Slurm."""
 
-import json
 import os
-import shutil
 import signal
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -19,10 +15,8 @@ from etl.run.cluster.batch import arguments_for, cluster_class, forwarded
 from etl.run.cluster.cluster_file import ClusterFile
 from etl.run.cluster.connect import active_cluster, cluster
 from tests import commands
-from tests.support import ROOT, digests, free_port, manifest, needs, run_etl, start_etl, wait_until
-
-LOOPBACK = {"interface": "lo", "worker_extra_args": ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]}
-SETTINGS = {"type": "slurm", "jobs": 2, "cores": 1, "memory": "2GB", "death_timeout": 10, **LOOPBACK}
+from tests.slurm import SETTINGS, ask, cluster_flag, queue
+from tests.support import ROOT, digests, manifest, run_etl, start_etl, wait_until
 
 
 @pytest.mark.parametrize(("text", "jobs"), [("8", (8, 8)), ("[0, 20]", (0, 20)), ("2-20", (2, 20)), ("2:20", (2, 20))])
@@ -125,45 +119,6 @@ def test_secrets_are_forwarded_only_when_traffic_is_encrypted(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", secret["HF_TOKEN"])
     assert forwarded({**plain, **secret, "HOME": "/"}, encrypted=True) == plain | secret
     assert forwarded(plain | secret, encrypted=False) == plain
-
-
-@pytest.fixture(scope="session")
-def slurm():
-    """The environment that reaches a real one-node Slurm."""
-    needs(shutil.which("slurmctld") and os.geteuid() == 0, "Slurm needs root and Debian's slurmctld and slurmd")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        env = {"SLURM_CONF": f"{folder}/slurm.conf", "HOME": folder, "HF_HUB_OFFLINE": "1"}
-        with Path(folder, "log").open("w") as log:
-            daemons = subprocess.Popen([ROOT / "scripts/slurm.sh", folder, str(free_port())], stdout=log, stderr=log)
-
-        def is_ready():
-            assert daemons.poll() is None, Path(folder, "log").read_text()
-            return Path(env["SLURM_CONF"]).exists() and ask(env, "sinfo", "-h", "-o", "%T") == ["idle"]
-
-        try:
-            wait_until(is_ready)
-            yield env
-            ask(env, "scancel", "--partition=debug")
-            wait_until(lambda: not queue(env))
-        finally:
-            daemons.terminate()
-            daemons.wait()
-
-
-def ask(env, *command):
-    return subprocess.run(
-        command, env={**os.environ, **env}, capture_output=True, text=True, check=False
-    ).stdout.split()
-
-
-def queue(env):
-    return ask(env, "squeue", "-h", "-o", "%i")
-
-
-def cluster_flag(tmp_path, **changes):
-    (tmp_path / "cluster.yaml").write_text(json.dumps({**SETTINGS, **changes}))
-    return ["--cluster", tmp_path / "cluster.yaml"]
 
 
 @pytest.mark.parametrize("job", ["tokenize", "images"])
