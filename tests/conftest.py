@@ -1,5 +1,6 @@
 import os
 import shutil
+import tempfile
 import uuid
 
 import pytest
@@ -8,6 +9,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    ETL_CACHE_DIR=os.path.join(tempfile.gettempdir(), f"etl-test-cache-{os.getuid()}"),  # noqa: PTH118
     ETL_OUTAGE_SECONDS="0",  # the tests of outages set their own
     HF_HUB_DISABLE_TELEMETRY="1",
     TRANSFORMERS_NO_ADVISORY_WARNINGS="1",

@@ -95,7 +95,10 @@ def _dry_run(run: Run, planned: Planned) -> Summary:
         return run.finished_summary()
     size = format_size(sum(file.bytes for file in run.job.inputs))
     units = "" if planned.units is None else f" in {plural(planned.units, 'unit')}, {len(run.receipts):,} of them done"
-    return run.summary("planned", [f"{plural(len(run.job.inputs), 'input')} of {size}{units}", *planned.notes])
+    summary = run.summary("planned", [f"{plural(len(run.job.inputs), 'input')} of {size}{units}", *planned.notes])
+    if run.previous:
+        summary.about["new_inputs"], summary.about["changed_inputs"] = map(sorted, run.changed_inputs())
+    return summary
 
 
 def _refuse_overlap(folder: Folder, inputs: Sequence[InputFile]) -> None:

@@ -3,7 +3,7 @@
 from etl.run.graph.ledger import reject_lines
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.plan import digits_for
-from etl.run.graph.source import Reader, Source, Splits
+from etl.run.graph.source import Reader, Source, Splits, side_frame
 from etl.run.graph.stage import Stage, empty_table, with_marks
 from etl.run.graph.tables import TO, Exchange, exchange, map_numbered, map_tables
 
@@ -21,5 +21,6 @@ __all__ = [
     "map_numbered",
     "map_tables",
     "reject_lines",
+    "side_frame",
     "with_marks",
 ]

@@ -10,6 +10,8 @@ from typing import Any
 import dask
 import dask.dataframe as dd
 import pandas as pd
+from dask.array.dispatch import percentile_lookup
+from dask.dataframe.backends import percentile
 from dask.dataframe.dask_expr import new_collection
 from dask.dataframe.dask_expr._concat import Concat
 from dask.dataframe.dask_expr._expr import (
@@ -36,6 +38,16 @@ REJECTED_ROWS_WARNING = (
     "This result may include rows that etl has rejected, since only etl's sinks leave those out. "
     "Pass the dataframe through etl.kept first."
 )
+
+
+def _percentile(values: pd.Series, *args: Any, **kwargs: Any) -> Any:
+    """Dask's own fails on pandas' nullable integers, which all of ours are. It has dropped the nulls by now."""
+    if pd.api.types.is_integer_dtype(values.dtype):
+        values = pd.Series(values.to_numpy())
+    return percentile(values, *args, **kwargs)
+
+
+percentile_lookup.register(pd.Series, _percentile)
 
 
 class GraphObject:

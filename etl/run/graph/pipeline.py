@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -130,6 +130,15 @@ class Pipeline:
             return node
 
         return self._rewrite(swap) if methods else self
+
+    def as_planned(self, options: Mapping[str, Any]) -> Pipeline:
+        def swap(node: Node) -> Node:
+            stage = step_of(node)
+            if isinstance(stage, Stage) and (pinned := stage.as_planned(options)) is not stage:
+                return expressions.with_function(node, Apply(pinned))
+            return node
+
+        return self._rewrite(swap) if any(stage.as_planned(options) is not stage for stage in self.stages) else self
 
     def _nodes(self) -> list[Node]:
         return expressions.in_order(self.frame.expr)

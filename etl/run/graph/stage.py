@@ -57,6 +57,14 @@ class Stage(ABC):
         """The same stage, using none of `methods`."""
         return self
 
+    def as_planned(self, options: Mapping[str, Any]) -> Stage:
+        """The same stage, with what an earlier run with these job `options` fixed, such as the date."""
+        return self
+
+    def places(self) -> list[str]:
+        """Where it reads while the job runs, besides the job's inputs. The output may not lie over any of them."""
+        return []
+
     def notes(self) -> list[str]:
         return []
 

@@ -21,7 +21,7 @@ class Summary:
     command: str
     output: str
     status: str
-    """One of `complete`, `already complete`, `planned`, `running` and `unfinished`."""
+    """One of `complete`, `already complete`, `planned`, `running`, `unfinished` and `stale`."""
     rows: Rows = field(default_factory=Rows)
     tokens: int | None = None
     counts: dict[str, int] = field(default_factory=dict)
@@ -85,6 +85,8 @@ def lines_of(summary: Summary) -> list[tuple[str, str]]:
         lines.append(("rejected", ", ".join(f"{reason} {count:,}" for reason, count in reasons)))
     if summary.tokens is not None:
         text = f"{summary.tokens:,}" + (" (estimated)" if summary.about.get("tokens_estimated") else "")
+        if "trained" in summary.counts:
+            text += f", {summary.counts['trained'] / max(1, summary.tokens):.1%} trained"
         if "cut" in summary.counts:
             text += f", {plural(summary.counts['cut'], 'row')} cut"
         if "padding" in summary.counts:

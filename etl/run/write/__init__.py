@@ -6,7 +6,7 @@ from etl.run.write.formats import PartFormat, SampleFormat, Samples, StagedForma
 from etl.run.write.job import Frames, pipelines_of
 from etl.run.write.parts import PartsJob
 from etl.run.write.passes import CorpusStage, Passes
-from etl.run.write.pieces import Span, by_side, divide, piece_frame, row_ranges
+from etl.run.write.pieces import Piece, Span, by_side, divide, piece_frame, row_ranges
 from etl.run.write.shards.job import Retry, Sharding, write_samples
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "PartFormat",
     "PartsJob",
     "Passes",
+    "Piece",
     "Retry",
     "SampleFormat",
     "Samples",

@@ -14,12 +14,13 @@ import numpy as np
 import numpy.typing as npt
 
 from etl.base.errors import UsageError
-from etl.base.sizes import parse_count
+from etl.base.sizes import parse_count, plural
 from etl.run.graph.source import Splits
 
 ORDERS = ("shuffled", "source")
 # How many streams are read side by side. Workers keep a cursor on each.
 STREAMS_AT_ONCE = 8
+MOST_REPEATS = 100
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Budget:
     order: str = "source"
     weights: tuple[float, ...] | None = None
     seed: int = 0
+    max_repeats: tuple[float, ...] = (1,)
+    """How often each input may be read to reach its share. One number holds for all."""
 
     def __post_init__(self) -> None:
         if self.order not in ORDERS:
@@ -36,6 +39,12 @@ class Budget:
             raise UsageError("Every weight must be a number above 0, as in --weights 0.7,0.3.")
         if self.weights and self.tokens is None:
             raise UsageError("Weights are shares of a budget. Give the budget with tokens=.")
+        if not all(times in range(1, MOST_REPEATS + 1) for times in self.max_repeats):
+            raise UsageError(
+                f"--max-repeats is how often an input may be read: a whole number from 1 to {MOST_REPEATS}."
+            )
+        if self.has_repeats and self.tokens is None:
+            raise UsageError("An input is repeated to reach a budget. Give the budget with tokens=.")
 
     @classmethod
     def take(cls, options: dict[str, Any]) -> Budget:
@@ -43,7 +52,22 @@ class Budget:
         tokens, weights = options.pop("tokens", None), options.pop("weights", None)
         order, seed = options.pop("order", cls.order), options.pop("seed", cls.seed)
         count = None if tokens is None else parse_count(tokens)
-        return cls(count, order, None if weights is None else tuple(map(float, weights)), seed)
+        repeats = tuple(np.atleast_1d(options.pop("max_repeats", 1)).tolist())
+        return cls(count, order, None if weights is None else tuple(map(float, weights)), seed, repeats)
+
+    @property
+    def has_repeats(self) -> bool:
+        return any(times > 1 for times in self.max_repeats)
+
+    def repeats(self, inputs: int) -> list[int]:
+        """How often each input may be read."""
+        given = self.max_repeats * inputs if len(self.max_repeats) == 1 else self.max_repeats
+        if len(given) != inputs:
+            raise UsageError(
+                f"--max-repeats has {len(given)} numbers for {plural(inputs, 'weighted input')}. "
+                "Give one for all, or one for each of --weights."
+            )
+        return [int(times) for times in given]
 
     def fractions(self, inputs: int) -> list[Fraction]:
         """Each input's part of the budget. Fractions keep 0.7 of 1,000 at exactly 700."""
@@ -70,6 +94,13 @@ def shuffled(partitions: Sequence[Splits], seed: int) -> list[int]:
         if run:
             turns.append(run)
     return order
+
+
+def reading_order(partitions: Sequence[Splits], seed: int | None, repeats: int) -> list[int]:
+    """The partitions' numbers in `repeats` whole passes. With a `seed`, each pass has an order of its own."""
+    if seed is None:
+        return list(range(len(partitions))) * repeats
+    return [number for again in range(repeats) for number in shuffled(partitions, seed + again)]
 
 
 def last_rows(

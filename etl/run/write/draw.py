@@ -24,7 +24,7 @@ from etl.run.graph.ledger import Settled
 from etl.run.graph.pipeline import Pipeline
 from etl.run.output import Receipt, Run
 from etl.run.schedule import Call, Ended, Failure, Task, open_scheduler, refuse_failures
-from etl.run.write.budget import last_rows, shuffled
+from etl.run.write.budget import last_rows, reading_order
 from etl.run.write.feed import Feed
 
 # Until a partition is counted. Too low a guess reads a little more ahead, and too high a guess idles a worker.
@@ -42,6 +42,8 @@ class Supply:
     seed: int | None = None
     """Of the order of its partitions. None for the source's order."""
     shorten: Callable[[pa.Table, int], pa.Table] | None = None
+    repeats: int = 1
+    """How often it may be read to reach its share."""
 
     @property
     def is_taken_whole(self) -> bool:
@@ -73,7 +75,7 @@ class _Stream:
 
     def __init__(self, number: int, supply: Supply, feed: Feed) -> None:
         self.number, self.supply, self.feed = number, supply, feed
-        self.order = list(range(len(feed))) if supply.seed is None else shuffled(feed.splits, supply.seed)
+        self.order = reading_order(feed.splits, supply.seed, supply.repeats)
         self.tokens = self.index = 0
         self.last: Ended | None = None
         """The partition that would reach the share."""
@@ -81,7 +83,15 @@ class _Stream:
 
     @property
     def is_open(self) -> bool:
-        return self.last is None and self.index < len(self.order)
+        is_barren = self.index >= len(self.feed) and not self.tokens
+        return self.last is None and self.index < len(self.order) and not is_barren
+
+    def place(self) -> dict[str, int]:
+        """What a receipt says of the next partition. With repeats, an added file changes which one an index means."""
+        if self.supply.repeats == 1:
+            return {"input": self.number, "index": self.index}
+        reading = self.index // len(self.feed) + 1
+        return {"input": self.number, "index": self.index, "partition": self.order[self.index], "reading": reading}
 
     def advance(self, tokens: int) -> None:
         self._tokens_seen += tokens
@@ -116,7 +126,7 @@ class _Draw:
         self._progress = run.progress(self._budget or sum(len(stream.order) for stream in streams), label=label)
         self._progress.budget = self._budget
         for stream in streams:
-            stream.feed.prepare(stream.order)
+            stream.feed.prepare(stream.order[: len(stream.feed)])
         with open_scheduler(run, self._progress) as self._scheduler:
             while not self._failures and (open_streams := [stream for stream in streams if stream.is_open]):
                 if not self._adopt_receipt():
@@ -141,6 +151,8 @@ class _Draw:
         number, index = _origin(receipt)
         stream, tokens = self._streams[number], receipt.counts.get("tokens", 0)
         is_next = stream.is_open and stream.index == index and not receipt.state.get("last")
+        if is_next and stream.supply.repeats > 1:
+            is_next = stream.place().items() <= receipt.state.items()
         if not is_next or stream.tokens + tokens >= stream.supply.share:
             self._done.discard(_origin(receipt))
             self._run.withdraw([unit])
@@ -201,13 +213,14 @@ class _Draw:
     def _write(self, stream: _Stream, read: Ended, tokens: int | None = None) -> None:
         """Write a partition, or with `tokens` only as many of its rows as reach those."""
         unit, number = self._target.name(self._step), stream.order[stream.index]
-        state = {"input": stream.number, "index": stream.index, "last": tokens is not None}
+        state = {**stream.place(), "last": tokens is not None}
         write = partial(self._target.write, unit, state=state)
         finish = partial(_finish, write, int(read.result.sum()), tokens, stream.supply.shorten)
         first = [Call(partial(_with_one, finish), [read.future])]
         # A further attempt computes the partition anew, since the fault may have been in bringing it back.
         task = Task(unit, lambda: first.pop() if first else stream.feed.call([number], finish), "write", urgent=True)
-        task.on_success = partial(stream.feed.release, [number])
+        if stream.index + len(stream.feed) >= len(stream.order):
+            task.on_success = partial(stream.feed.release, [number])
         self._step += 1
         self._writes.append(task)
         self._scheduler.submit(task)

@@ -50,6 +50,7 @@ class FrameJob(Work):
         files = (file for each in self.pipelines for source in each.sources for file in source.files)
         self.inputs = list({file.name: file for file in files}.values())
         self.fractions = budget.fractions(len(pipelines))
+        self.repeats = budget.repeats(len(pipelines))
         self.plans: list[Plan] = []
         self.has_validation = any(rows.SPLIT in pipeline.frame.columns for pipeline in self.pipelines)
         self.is_drawn = len(pipelines) > 1 or budget.tokens is not None or budget.order != "source"
@@ -69,6 +70,8 @@ class FrameJob(Work):
         budget: dict[str, Any] = {"tokens": self.budget.tokens}
         if self.budget.order != "source":
             budget |= {"order": self.budget.order, "seed": self.budget.seed}
+        if self.budget.has_repeats:
+            budget["max_repeats"] = self.repeats
         if len(self.pipelines) > 1:
             # Which input a file belongs to decides the mix, and the list of all inputs does not show it.
             budget["weights"] = [[_name(p), str(f)] for p, f in zip(self.pipelines, self.fractions, strict=True)]
@@ -138,7 +141,7 @@ class FrameJob(Work):
         for number, (start, stop) in enumerate(edges):
             pipeline, source, fraction = pipelines[number], self.sources[number], self.fractions[number]
             share = math.ceil(tokens * fraction) if tokens else math.inf
-            supply = Supply(pipeline, fraction, share, seed, pipeline.shorten)
+            supply = Supply(pipeline, fraction, share, seed, pipeline.shorten, self.repeats[number])
             if any(stage.merges_rows for stage in pipeline.wide_stages):
                 passes.supply = replace(supply, share=stop - start if tokens else math.inf)
                 supply, budget = Supply(pipeline, fraction), budget and budget - (stop - start)
@@ -149,15 +152,18 @@ class FrameJob(Work):
 
     def _pinned(self, pipeline: Pipeline) -> Pipeline:
         """`pipeline`, reading the versions of its inputs that the stored job pinned."""
-        source = pipeline.source
-        if source is None or self.controls.overwrite or not (self.folder.state / JOB).stat():
+        if self.controls.overwrite or not (self.folder.state / JOB).stat():
             return pipeline
-        pinned = source.as_planned(self.folder.job().options)
-        return pipeline if pinned is source else pipeline.reading(pinned)
+        options = self.folder.job().options
+        pipeline, source = pipeline.as_planned(options), pipeline.source
+        pinned = source and source.as_planned(options)
+        return pipeline if pinned is None or pinned is source else pipeline.reading(pinned)
 
     def _check(self) -> None:
         first = self.pipelines[0].schema
         for pipeline in self.pipelines:
+            for place in filter(self.folder.holds, (each for stage in pipeline.stages for each in stage.places())):
+                raise OutputError(f"This job reads {place}, so it cannot write {self.folder}. Choose another output.")
             if self.budget.tokens and rows.token_counts(empty_table(pipeline.frame)) is None:
                 raise UsageError("A token budget needs tokens to count. Add etl.count_tokens or etl.tokenize.")
             if set(pipeline.schema.names) != set(first.names):
@@ -212,9 +218,16 @@ class FrameJob(Work):
             tokens, share = sum(receipt.counts.get("tokens", 0) for receipt in own), math.ceil(budget * fraction)
             ran_dry = tokens < math.floor(budget * fraction) and not any(r.state.get("last") for r in own)
             mix.append({"input": _name(pipeline), "share": share, "tokens": tokens, "ran_dry": ran_dry})
-            if len(self.pipelines) > 1:
+            readings = max((receipt.state.get("reading", 1) for receipt in own if receipt.rows.kept), default=1)
+            mix[-1] |= {"rows": sum(receipt.rows.kept for receipt in own), "readings": readings}
+            if len(self.pipelines) > 1 or readings > 1:
                 verb = "ran dry at" if ran_dry else "gave"
-                notes.append(f"{_name(pipeline)} {verb} {tokens:,} tokens, for a share of {share:,}")
+                note = f"{_name(pipeline)} {verb} {tokens:,} tokens, for a share of {share:,}"
+                if ran_dry and len(self.pipelines) > 1:
+                    note += (
+                        f": {tokens / max(1, run.totals.counts['tokens']):.1%} of the mix, not {float(fraction):.1%}"
+                    )
+                notes.append(note + (f", in {readings} readings" if readings > 1 else ""))
         return notes, {"budget": budget, "short_by": short, "mix": mix}
 
     def _held_out(self, run: Run, outcome: Outcome) -> str:

@@ -62,6 +62,7 @@ class Passes:
 
     def __init__(self, run: Run, row_bytes: int) -> None:
         self._run, self._row_bytes, self.staging = run, row_bytes, run.folder.staging
+        self.folder, self.job = run.folder, run.job
         self.count = 0
         self.pace: Pace | None = None
         self.methods: list[str] = []
@@ -73,18 +74,22 @@ class Passes:
         self._earlier: Receipt | None = None
         self._units: set[str] = set()
 
-    def summarize(self, frame: dd.DataFrame, name: str, prepare: Prepare) -> Summarized:
+    def summarize(self, frame: dd.DataFrame, name: str, prepare: Prepare, old_fault: str = "") -> Summarized:
         """Stage `prepare` of each partition, and keep what is needed to give its rows again.
 
         If the stages so far only mark rows, the marks are kept and the source is read twice. Otherwise the rows are.
+        `old_fault` says what `prepare` did otherwise in format 1, if its summaries of then do not compare with today's.
         """
         pipeline = Pipeline(frame)
         unmarked = pipeline.unmarked()
         rereads = unmarked is not None or self._run.job.begun_in_format == 1
         stager = self._begin([pipeline])
+        has_changed = bool(old_fault) and self._run.job.begun_in_format == 1
+        if has_changed:
+            self._keep_all_or_none_of_format_1(name, frame.npartitions, old_fault)
         commit = partial(stager.summaries, prepare, unmarked is not None) if rereads else partial(stager.both, prepare)
         receipts = self._stage(pipeline, name, commit)
-        self._end(receipts, decides_parts=False)
+        self._end(receipts, decides_parts=has_changed)
         pieces = pieces_of(*receipts)
         if rereads and unmarked is None:
             return Summarized(frame, pieces)
@@ -225,6 +230,15 @@ class Passes:
         end = receipts.get(f"{prefix}end")
         is_whole = end and end.state["digest"] == _digest(found) and not self._lost(found)
         return pieces_of(*found) if is_whole else []
+
+    def _keep_all_or_none_of_format_1(self, name: str, partitions: int, fault: str) -> None:
+        run = self._run
+        old = [u for u, r in run.receipts.items() if u.startswith(self._of(name)) and staging.LOST not in r.state]
+        note = f"an earlier version decided this whole job, and {fault}; --overwrite does it anew"
+        if len(old) != partitions:
+            run.withdraw(old)
+        elif note not in run.notes:
+            run.notes.append(note)
 
     def _begin(self, pipelines: Sequence[Pipeline]) -> Stager:
         """Start the next pass. Its units that have lost a piece are undone."""

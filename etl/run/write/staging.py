@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from etl.base.errors import InputError
 from etl.run.graph.ledger import Settled, Tally
 from etl.run.graph.source import Splits
 from etl.run.output import Folder, Receipt
@@ -75,6 +76,8 @@ class Stager:
         """Tables that hold no rows of the job, or rows on a further hop: one piece each, and nothing counted."""
         with piece_writer(self.folder, unit) as writer:
             for settled in partitions:
+                if settled.loss.causes:  # the result would be wrong, so --skip does not apply
+                    raise InputError(settled.loss.causes[0])
                 table = settled.kept.select(columns)
                 if slotting:
                     writer.add_slots(table, slotting.of(table), slotting.count)

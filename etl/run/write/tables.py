@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.base.errors import UsageError
+from etl.base.token_columns import IDS, IGNORED, LABELS
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -39,6 +40,8 @@ def figures_of(table: pa.Table) -> dict[str, int]:
             figures["validation_tokens"] = int(tokens[np.asarray(held_out, bool)].sum())
         if {"attention_mask", "input_ids"} <= set(table.column_names) and rows.TOKENS not in table.column_names:
             figures["padding"] = (pc.sum(pc.list_value_length(table["input_ids"])).as_py() or 0) - figures["tokens"]
+        if LABELS in table.column_names and IDS in table.column_names and table[LABELS].type == table[IDS].type:
+            figures["trained"] = pc.sum(pc.not_equal(pc.list_flatten(table[LABELS]), IGNORED)).as_py() or 0
     if rows.CUT in table.column_names:
         figures["cut"] = pc.sum(table[rows.CUT]).as_py() or 0
     return figures
