@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, cast
 
 import dask.dataframe as dd
 import pyarrow as pa
@@ -12,6 +13,10 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.errors import InputError
 from etl.run.graph import Pipeline, Stage, empty_table, with_marks
+from etl.text import conversations
+
+P = ParamSpec("P")
+TRANSCRIPT = "_transcript"
 
 
 def text_column_of(frame: dd.DataFrame, name: str | None) -> str:
@@ -19,6 +24,11 @@ def text_column_of(frame: dd.DataFrame, name: str | None) -> str:
     pipeline = Pipeline.of(frame)
     source = next(iter(pipeline.sources), None)
     name = name or (source and source.text_column) or "text"
+    if _conversation_in_place_of_text(frame, name):
+        raise InputError(
+            f"The rows are conversations, and this step takes only plain text in {name!r}. To tokenize them, run "
+            "`etl tokenize --chat` or call etl.tokenize_chats. For one field of them, name it with --text-column."
+        )
     require(frame, [name], "--text-column")
     kind = empty_table(frame).schema.field(name).type
     if not (rows.is_text(kind) or pa.types.is_null(kind) or pa.types.is_dictionary(kind)):
@@ -26,6 +36,58 @@ def text_column_of(frame: dd.DataFrame, name: str | None) -> str:
             f"Column {name!r} holds {kind}, not text. Name another with --text-column, or with etl.read's text_column."
         )
     return name
+
+
+def conversation_columns_of(frame: dd.DataFrame, name: str | None) -> tuple[str, ...]:
+    """The columns that hold the conversations: `name`, or those of the usual names. Refuses a frame without any."""
+    if name:
+        require(frame, [name], "--text-column")
+    if found := conversations.columns_in(empty_table(frame).schema, name):
+        return found
+    present = ", ".join(f"{column}" for column in frame.columns if column not in rows.BOOKKEEPING) or "none"
+    raise InputError(
+        f"Found no conversations, which are in the columns {conversations.FORMS} (there are: {present}). "
+        "Name the column of turns with --text-column."
+    )
+
+
+def content_columns_of(frame: dd.DataFrame, name: str | None) -> tuple[str, ...]:
+    """The text column, or where there is none, the columns of a conversation."""
+    return _conversation_in_place_of_text(frame, name) or (text_column_of(frame, name),)
+
+
+def also_for_conversations(stage: Callable[P, dd.DataFrame]) -> Callable[P, dd.DataFrame]:
+    """For a stage function that reads its `text_column` and leaves it as it is.
+
+    Given conversations, the stage finds their text in a column that exists only while it runs.
+    """
+
+    @functools.wraps(stage)
+    def call(frame: dd.DataFrame, *arguments: Any, **keywords: Any) -> dd.DataFrame:
+        function: Callable[..., dd.DataFrame] = stage
+        if not (said := _conversation_in_place_of_text(frame, keywords.get("text_column"))):
+            return function(frame, *arguments, **keywords)
+        result = function(_Transcribe(said).lift(frame), *arguments, **{**keywords, "text_column": TRANSCRIPT})
+        return _DropTranscript().lift(result)
+
+    return cast(Callable[P, dd.DataFrame], call)
+
+
+def with_text(frame: dd.DataFrame, name: str | None) -> tuple[dd.DataFrame, str]:
+    """`frame` and its text column, which is added if the rows are conversations."""
+    if said := _conversation_in_place_of_text(frame, name):
+        return _Transcribe(said).lift(frame), TRANSCRIPT
+    return frame, text_column_of(frame, name)
+
+
+def _conversation_in_place_of_text(frame: dd.DataFrame, name: str | None) -> tuple[str, ...]:
+    schema, source = empty_table(frame).schema, next(iter(Pipeline.of(frame).sources), None)
+    name = name or (source and source.text_column) or "text"
+    if name not in schema.names:
+        return conversations.columns_in(schema) if name == "text" else ()
+    kind = schema.field(name).type
+    holds_turns = isinstance(kind, pa.JsonType) or pa.types.is_struct(getattr(kind, "value_type", kind))
+    return conversations.columns_in(schema, name) if holds_turns else ()
 
 
 def require(frame: dd.DataFrame, names: Sequence[str], option: str) -> None:
@@ -63,3 +125,41 @@ class _Rename(Stage):
 
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
         return table.rename_columns({self.text_column: "text"})
+
+
+@dataclass(frozen=True)
+class _Transcribe(Stage):
+    name = "transcribe"
+    columns: tuple[str, ...]
+
+    def options(self) -> dict[str, Any]:
+        return {"chat": list(self.columns)}
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return self.apply(table).schema
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        texts, faults = [], {}
+        for row, found in enumerate(conversations.conversations_of(rows.kept(table), self.columns)):
+            if isinstance(found, conversations.RejectedError):
+                faults[row] = found
+            else:
+                texts.append(conversations.text_of(found))
+        table = conversations.with_faults(table, faults)
+        return rows.with_column(
+            table, TRANSCRIPT, rows.spread(pa.chunked_array([texts], pa.string()), rows.alive(table))
+        )
+
+
+@dataclass(frozen=True)
+class _DropTranscript(Stage):
+    name = "drop transcript"
+
+    def options(self) -> dict[str, Any]:
+        return {}
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return self.apply(table).schema
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        return table.drop_columns(TRANSCRIPT)

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from etl.base import rows
 from etl.base.errors import UsageError
 from etl.run.graph import Stage
-from etl.text.columns import text_column_of
+from etl.text.columns import also_for_conversations, text_column_of
 from etl.text.dedup.signatures import checked_seed, hash_texts
 
 
+@also_for_conversations
 def split_validation(
     frame: dd.DataFrame, share: float, *, seed: int = 0, text_column: str | None = None
 ) -> dd.DataFrame:

@@ -1,0 +1,93 @@
+import json
+
+import pyarrow as pa
+import pytest
+
+import etl
+from etl.text.conversations import RejectedError, columns_in, conversations_of, text_of
+from tests.outputs import rejects
+from tests.support import documents, write_jsonl
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+PAIR = [{"role": "user", "content": "Add\n\n1 and 2"}, {"role": "assistant", "content": "3"}]
+
+
+def parsed(*records):
+    table = pa.Table.from_pylist(list(records))
+    return list(conversations_of(table, columns_in(table.schema)))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [SYSTEM, *PAIR], "prompt": "ignored", "completion": "too"},
+        {"messages": json.dumps([SYSTEM, *PAIR])},
+        {
+            "system": "Be brief.",
+            "conversations": [{"from": "Human", "value": "Add\n\n1 and 2"}, {"from": "gpt", "value": "3"}],
+        },
+        {"system": "Be brief.", "prompt": "Add\n\n1 and 2", "completion": "3"},
+        {"prompt": [SYSTEM, PAIR[0]], "completion": PAIR[1:]},
+        {"system": "Be brief.", "instruction": "Add", "input": "1 and 2", "output": 3},
+        {"system": "Be brief.", "instruction": "Add\n\n1 and 2", "input": "", "output": "3"},
+    ],
+)
+def test_every_form_gives_the_same_messages_and_text(record):
+    (found,) = parsed(record)
+    assert found.messages == [SYSTEM, *PAIR]
+    assert text_of(found) == "Be brief.\n\nAdd\n\n1 and 2\n\n3"
+
+
+def test_a_struct_does_not_lend_one_call_the_arguments_of_another():
+    calls = [[{"function": {"name": "f", "arguments": arguments}}] for arguments in ({"city": "Lima"}, {"days": 2})]
+    found = parsed(*({"messages": [PAIR[0], {"role": "assistant", "tool_calls": each}]} for each in calls))
+    assert [each.messages for each in found] == [[PAIR[0], {"role": "assistant", "tool_calls": each}] for each in calls]
+
+
+def test_sharegpt_function_calls_become_tool_calls():
+    turns = [
+        {"from": "function_call", "value": '{"name": "f", "arguments": {"x": 1}}'},
+        {"from": "observation", "value": "2"},
+    ]
+    (found,) = parsed({"conversations": turns, "tools": '[{"name": "f"}]'})
+    assert found.messages[0]["tool_calls"] == [{"type": "function", "function": {"name": "f", "arguments": {"x": 1}}}]
+    assert (found.messages[1], found.tools) == ({"role": "tool", "content": "2"}, [{"name": "f"}])
+
+
+@pytest.mark.parametrize(
+    ("messages", "reason"),
+    [
+        ("[]", "missing_conversation"),
+        ("hello", "bad_conversation"),
+        ('{"role": "user"}', "bad_conversation"),
+        ("[1]", "bad_conversation"),
+        ('[{"role": "user"}]', "bad_conversation"),
+        ('[{"role": "user", "content": [{"type": "image"}]}]', "bad_conversation"),
+        ('[{"role": "assistant", "tool_calls": [{}]}]', "bad_conversation"),
+        ('[{"role": "narrator", "content": "a"}]', "unknown_role"),
+        ('[{"role": ["user"], "content": "a"}]', "unknown_role"),
+        ('[{"content": "a"}]', "unknown_role"),
+    ],
+)
+def test_a_faulty_row_has_a_reason_and_spoils_no_other(messages, reason):
+    fault, good = parsed({"messages": messages}, {"messages": json.dumps(PAIR)})
+    assert isinstance(fault, RejectedError)
+    assert (fault.reason, good.messages) == (reason, PAIR)
+
+
+@pytest.mark.usefixtures("client")
+def test_a_conversation_is_on_one_side_of_the_split_in_every_form(tmp_path):
+    records = [{"prompt": text, "completion": "a"} for text in documents(40)]
+    records += [
+        {"messages": [{"role": "user", "content": text}, {**PAIR[1], "content": "a"}]} for text in documents(40)
+    ]
+    docs = etl.read(write_jsonl(tmp_path / "a.jsonl", [*records, {"messages": [{"role": "cat"}]}]))
+    etl.write_jsonl(etl.split_validation(docs, 0.5), tmp_path / "out", compression="none")
+    held_out = [
+        json.loads(line) for path in tmp_path.glob("out/validation/*") for line in path.read_text().splitlines()
+    ]
+    prompts = [row["prompt"] for row in held_out if row.get("prompt")]
+    assert 5 < len(prompts) < 35
+    assert prompts == [row["messages"][0]["content"] for row in held_out if row.get("messages")]
+    assert set().union(*held_out) == {"prompt", "completion", "messages"}
+    assert [row["reason"] for row in rejects(tmp_path / "out")] == ["unknown_role"]
