@@ -22,6 +22,7 @@ from etl.text.tokens.engines import Ragged
 from etl.text.tokens.layout import lay_out
 from etl.text.tokens.pack import LAYOUTS as PACKED_LAYOUTS
 from etl.text.tokens.pack import end_documents, pack
+from etl.text.tokens.provenance import record_sources
 from etl.text.tokens.tokenizer import Framing, Tokenizer, load_tokenizer
 
 LAYOUTS = ("padded", "ragged", *PACKED_LAYOUTS)
@@ -40,6 +41,7 @@ def tokenize(
     dtype: str = "int32",
     keep: Sequence[str] = (),
     add_end_token: bool = False,
+    provenance: bool = False,
     text_column: str | None = None,
     engine: str = "auto",
     trust_remote_code: bool = False,
@@ -52,6 +54,7 @@ def tokenize(
 
     `packed` and `best-fit` end each document with that token, cut none short, and fill rows of `max_length` with
     them. `packed` splits a document wherever a row ends, and `best-fit` only one that is longer than a row.
+    With `provenance`, a row records the input and the position of each of its documents.
 
     >>> tokens = etl.read("corpus/").pipe(etl.tokenize, "openai-community/gpt2", max_length=512, keep=["url"])
     """
@@ -83,6 +86,8 @@ def tokenize(
     stage = Tokenize(text_column, loaded, loaded.engine, framing, max_length, cut_at, layout, dtype, keep)
     frame = Pipeline.of(frame).with_row_bytes(stage.row_bytes()).frame
     tokens = stage.lift(columns.only(frame, [text_column, *keep, rows.SPLIT]), loaded.definition)
+    if provenance:
+        tokens = record_sources(tokens)
     if layout in PACKED_LAYOUTS:
         assert max_length and framing.end is not None
         return pack(tokens, max_length, end_token_id=framing.end, pad_token_id=framing.pad, layout=layout)

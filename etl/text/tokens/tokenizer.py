@@ -40,6 +40,19 @@ class Framing:
 
 
 @dataclass(frozen=True)
+class ChatSettings:
+    """What `apply_chat_template` takes from a tokenizer."""
+
+    templates: dict[str, str]
+    """By name. The only one is named `default`."""
+    special_tokens: dict[str, str]
+    added_tokens: dict[str, bool]
+    """For each, whether it is a control token."""
+    is_standard: bool
+    """False if the tokenizer renders chats with code of its own, or cannot tell where its tokens lie in a text."""
+
+
+@dataclass(frozen=True)
 class Tokenizer:
     name: str
     definition: Definition
@@ -48,6 +61,7 @@ class Tokenizer:
     """One more than the largest id."""
     probe: Sequence[tuple[str, list[int]]] = field(repr=False)
     """Texts with the ids that transformers gives them."""
+    chat: ChatSettings = field(repr=False)
     engine: str = ""
     why: str = ""
 
@@ -140,6 +154,7 @@ def _resolve(tokenizer: Any, engine: str, trust_remote_code: bool) -> Tokenizer:
         framing,
         max(vocabulary.values()) + 1,
         list(zip(texts, bare, strict=True)),
+        _chat_settings(loaded),
     )
     if described is None or engine == "transformers" or loaded.split_special_tokens:
         resolved = replace(
@@ -197,6 +212,19 @@ def _framing(name: str, loaded: Any, bare: Sequence[list[int]], full: Sequence[l
             sides = (loaded.padding_side == "left", loaded.truncation_side == "left")
             return Framing(tuple(prefix), tuple(suffix), pad, end, *sides)
     raise InputError(f"The tokenizer {name} adds special tokens that depend on the text, which etl cannot reproduce.")
+
+
+def _chat_settings(loaded: Any) -> ChatSettings:
+    from transformers import PreTrainedTokenizerBase as Standard
+
+    given = loaded.chat_template or {}
+    controls = {*loaded.all_special_tokens, *(getattr(loaded, "chat_control_tokens", None) or ())}
+    added = {
+        token.content: token.special or token.content in controls for token in loaded.added_tokens_decoder.values()
+    }
+    is_standard = type(loaded).apply_chat_template is Standard.apply_chat_template and loaded.is_fast
+    templates = given if isinstance(given, dict) else {"default": given}
+    return ChatSettings(templates, dict(loaded.special_tokens_map), added, is_standard)
 
 
 def _pickled(loaded: Any) -> bytes:
