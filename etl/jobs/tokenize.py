@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.dataframe as dd
 
-from etl.base import options
+from etl.base import options, rows
 from etl.base.errors import UsageError
 from etl.base.inputs import Inputs
 from etl.base.storage import Where
@@ -17,6 +17,8 @@ from etl.run.write import Frames
 from etl.sinks.megatron import write_megatron
 from etl.sinks.parquet import write_parquet
 from etl.sources.read import read
+from etl.text import columns
+from etl.text.chat.stage import tokenize_chats
 from etl.text.shuffle import shuffle
 from etl.text.tokens.tokenize import tokenize
 from etl.text.validation import split_validation
@@ -35,8 +37,19 @@ class Tokenizing:
     validation: float | None = None
     seed: int = 0
     name_by_input: bool = False
+    provenance: bool = False
+    chat: bool = False
+    train_on: str | None = None
+    too_long: str | None = None
+    chat_template: str | None = None
+    turns_column: str | None = None
+    """With `chat`, the column that --text-column named."""
 
     def __post_init__(self) -> None:
+        if not self.chat and (self.train_on or self.too_long or self.chat_template):
+            raise UsageError("--train-on, --too-long and --chat-template apply only to conversations. Pass --chat.")
+        if self.format == "megatron" and self.chat and self.train_on != "all":
+            raise UsageError("The Megatron format holds no labels. Write Parquet, or pass --train-on all.")
         if self.format == "megatron" and (self.keep or self.dtype or self.name_by_input):
             raise UsageError(
                 "The Megatron format holds only tokens, in a type that fits the vocabulary, in a few large files. "
@@ -47,25 +60,33 @@ class Tokenizing:
                 "The Megatron format holds no padding. Leave out --layout; --max-length still cuts documents."
             )
 
-    def read(self, inputs: Inputs, reading: Mapping[str, Any]) -> dd.DataFrame:
-        """The inputs, with only the columns that are needed."""
-        return read(inputs, columns=[reading["text_column"], *self.keep], **reading)
-
     def stages(self, docs: dd.DataFrame, tokenizer: Any) -> dd.DataFrame:
         """Split, shuffle, tokenize and pack."""
+        if self.chat:
+            said = columns.conversation_columns_of(docs, self.turns_column)
+            docs = columns.only(docs, [*said, *self.keep, rows.SPLIT])
         if self.validation is not None:
-            docs = split_validation(docs, self.validation, seed=self.seed)
+            docs = split_validation(docs, self.validation, seed=self.seed, text_column=self.turns_column)
         if self.shuffled:
             docs = shuffle(docs, seed=self.seed)
         megatron = self.format == "megatron"
-        return tokenize(
+        shared: dict[str, Any] = {
+            "max_length": self.max_length,
+            "layout": self.layout or ("ragged" if megatron else "padded"),
+            "dtype": self.dtype or "int32",
+            "keep": self.keep,
+            "provenance": self.provenance,
+        }
+        if not self.chat:
+            return tokenize(docs, tokenizer, add_end_token=megatron, **shared)
+        return tokenize_chats(
             docs,
             tokenizer,
-            max_length=self.max_length,
-            layout=self.layout or ("ragged" if megatron else "padded"),
-            dtype=self.dtype or "int32",
-            keep=self.keep,
-            add_end_token=megatron,
+            train_on=self.train_on or "assistant",
+            too_long=self.too_long or "reject",
+            chat_template=self.chat_template,
+            text_column=self.turns_column,
+            **shared,
         )
 
     def write(self, docs: Frames, out: Where, tokenizer: Any, **sink: Any) -> Summary:
@@ -78,4 +99,11 @@ class Tokenizing:
 
 def tokenize_corpus(inputs: Inputs, out: Where, tokenizer: Any, *, reading: Mapping[str, Any], **flags: Any) -> Summary:
     tokenizing = options.take(Tokenizing, flags)
-    return tokenizing.write(tokenizing.read(inputs, reading), out, tokenizer, **flags)
+    text = reading["text_column"]
+    if tokenizing.chat:
+        # A reader rejects a row whose text column holds a list, and the columns of a conversation are not known yet.
+        docs = read(inputs, **{**reading, "text_column": "text"})
+        tokenizing = replace(tokenizing, turns_column=None if text == "text" else text)
+    else:
+        docs = read(inputs, columns=[text, *tokenizing.keep], **reading)
+    return tokenizing.write(docs, out, tokenizer, **flags)

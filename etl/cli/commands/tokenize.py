@@ -33,6 +33,21 @@ from etl.run.output import Summary
 @click.option("--dtype", type=click.Choice(["int32", "int64"]), help="The type of the ids.  [default: int32]")
 @click.option("--tokens", type=options.COUNT, help="Write exactly this many tokens, such as 500M.")
 @options.keep
+@click.option("--provenance", is_flag=True, help="Record the input and position of each document, for `etl show`.")
+@click.option("--chat", is_flag=True, help="The rows are conversations. Apply the chat template, and write labels.")
+@click.option(
+    "--train-on",
+    type=click.Choice(["assistant", "last", "all"]),
+    help="With --chat, the loss is on every answer, the last one, or all tokens.  [default: assistant]",
+)
+@click.option(
+    "--too-long",
+    type=click.Choice(["reject", "cut"]),
+    help="With --chat, what becomes of a conversation over --max-length.  [default: reject]",
+)
+@click.option(
+    "--chat-template", type=click.Path(dir_okay=False), help="A Jinja file to use in place of the tokenizer's template."
+)
 @click.option("--name-by-input", is_flag=True, help="Name outputs STEM-00000.parquet after their inputs.")
 @options.part_size
 @options.reading
@@ -45,6 +60,7 @@ def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags
     \b
     etl tokenize 'corpus/*.parquet' -o tokens --tokenizer openai-community/gpt2
     etl tokenize clean/ -o packed --tokenizer ./model --layout best-fit --max-length 4096 --shuffle
+    etl tokenize chats.jsonl -o sft --tokenizer ./model --chat --layout best-fit --max-length 4096
     """
     with running.loading_tokenizer(flags, ["etl.jobs.tokenize"]) as tokenizer:
         from etl.jobs.tokenize import tokenize_corpus

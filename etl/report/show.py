@@ -1,0 +1,88 @@
+"""Rows as a person reads them, for a terminal."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+import pyarrow as pa
+
+from etl.base.secrets import printable
+from etl.base.sizes import format_size, plural
+from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, PROVENANCE
+from etl.report.output_rows import Row
+from etl.report.passages import Decode, Document, documents_of
+from etl.text import conversations
+
+OPEN, CLOSE = "⟦", "⟧"
+_DOCUMENTS, _TOKENS, _CHARACTERS = 4, 300, 1200
+
+
+def has_tokens(row: Row) -> bool:
+    return IDS in row.table.column_names and pa.types.is_nested(row.table[IDS].type)
+
+
+def describe(row: Row, decode: Decode | None, whole: bool) -> Iterator[str]:
+    """The lines for one row. Unless it is wanted `whole`, long texts are abridged."""
+    values, heading = row.table.to_pylist()[0], f"row {row.number:,} ({row.file})"
+    if has_tokens(row):
+        documents = documents_of(values)
+        tokens = sum(len(document.ids) for document in documents)
+        facts = [plural(tokens, "token")]
+        if any(document.trained for document in documents):
+            facts.append(f"{sum(sum(document.trained or ()) for document in documents):,} trained {OPEN}so{CLOSE}")
+        if padding := len(values[IDS]) - tokens:
+            facts.append(f"{padding:,} of padding")
+        yield click.style(printable(f"{heading}: {', '.join(facts)}"), bold=True)
+        yield from _fields(values, (IDS, MASK, LABELS, LENGTHS, *PROVENANCE), whole)
+        yield from _documents(documents, decode, whole)
+        return
+    yield click.style(printable(heading), bold=True)
+    said = () if "text" in values else conversations.columns_in(row.table.schema)
+    conversation = next(conversations.conversations_of(row.table, said)) if said else None
+    if isinstance(conversation, conversations.Conversation):
+        yield from _fields(values, tuple(name for name in said if name != "tools"), whole)
+        for message in conversation.messages:
+            text = conversations.text_of(conversations.Conversation([message]))
+            yield from _fields({message["role"]: text}, (), whole)
+    else:
+        yield from _fields(values, ("text",), whole)
+        if "text" in values:
+            yield _abridged(f"{values['text']}", whole)
+
+
+def _documents(documents: list[Document], decode: Decode | None, whole: bool) -> Iterator[str]:
+    shown, most = (documents, None) if whole else (documents[:_DOCUMENTS], _TOKENS)
+    for number, document in enumerate(shown, 1):
+        facts = [f"document {number} of {len(documents)}, {plural(len(document.ids), 'token')}"] * (len(documents) > 1)
+        if document.source:
+            facts.append(f"from {document.source} at position {document.position}")
+        if facts:
+            yield click.style(printable(f"-- {', '.join(facts)}"), dim=True)
+        text = "".join(
+            click.style(OPEN + printable(passage) + CLOSE, fg="green") if is_trained else printable(passage)
+            for passage, is_trained in document.passages(decode or _as_numbers, most)
+        )
+        yield text + (f" … ({len(document.ids) - most:,} more tokens)" if most and len(document.ids) > most else "")
+    if len(shown) < len(documents):
+        yield f"… ({plural(len(documents) - len(shown), 'more document')})"
+
+
+def _as_numbers(ids: list[int]) -> str:
+    return "".join(f"{id} " for id in ids)
+
+
+def _fields(values: Mapping[str, Any], left_out: tuple[str, ...], whole: bool) -> Iterator[str]:
+    for name, value in values.items():
+        if name not in left_out and value is not None:
+            if isinstance(value, bytes):
+                value = format_size(len(value))
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+            yield click.style(printable(f"{name}: "), dim=True) + _abridged(text, whole)
+
+
+def _abridged(text: str, whole: bool) -> str:
+    more = 0 if whole else max(0, len(text) - _CHARACTERS)
+    return printable(f"{text[:_CHARACTERS]} … ({more:,} more characters)" if more else text)

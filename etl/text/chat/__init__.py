@@ -1,0 +1,1 @@
+"""Conversations as token rows with the loss on the answers."""

@@ -1,0 +1,266 @@
+"""`tokenize_chats`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from etl.base import rows
+from etl.base.errors import InputError, UsageError
+from etl.base.token_columns import IDS, IGNORED, LABELS, MASK
+from etl.run.graph import Pipeline, Stage
+from etl.text import columns
+from etl.text.chat.offsets import Offsets
+from etl.text.chat.renderer import Chat, Rendered, probe, renderer_for
+from etl.text.conversations import RejectedError, conversations_of, with_faults
+from etl.text.tokens.encoder import Definition, encoder_for
+from etl.text.tokens.engines import Ragged
+from etl.text.tokens.layout import lay_out
+from etl.text.tokens.pack import fill_rows
+from etl.text.tokens.provenance import record_sources
+from etl.text.tokens.tokenize import DTYPES, LONGEST_ROW, PADDED_LENGTH, Tokenize
+from etl.text.tokens.tokenizer import Tokenizer, load_tokenizer
+
+_CHOICES = {
+    "--layout": ("padded", "ragged", "best-fit"),
+    "--dtype": DTYPES,
+    "--train-on": ("assistant", "last", "all"),
+    "--too-long": ("reject", "cut"),
+}
+_BATCH = 1024
+
+
+def tokenize_chats(
+    frame: dd.DataFrame,
+    tokenizer: Any,
+    *,
+    max_length: int | None = None,
+    layout: str = "padded",
+    train_on: str = "assistant",
+    too_long: str = "reject",
+    chat_template: str | os.PathLike[str] | None = None,
+    dtype: str = "int32",
+    keep: Sequence[str] = (),
+    provenance: bool = False,
+    text_column: str | None = None,
+    engine: str = "auto",
+    trust_remote_code: bool = False,
+) -> dd.DataFrame:
+    """Replace each conversation with the `input_ids` of `apply_chat_template`, and `labels` for the answers.
+
+    A row has `messages`, ShareGPT's `conversations`, `prompt` and `completion`, or Alpaca's columns; `text_column`
+    names another column of turns. `train_on` is "assistant", "last" or "all". A conversation of more than
+    `max_length` tokens is rejected, or with `too_long="cut"` cut. `chat_template` is a file, or a template's text, to
+    use in place of the tokenizer's. The other options are those of `etl.tokenize`, without the `packed` layout.
+
+    >>> import dask.dataframe as dd
+    >>> pairs = dd.from_dict({"prompt": ["2 + 2?"], "completion": ["4"]}, npartitions=1)
+    >>> chats = etl.tokenize_chats(pairs, "HuggingFaceTB/SmolLM2-135M-Instruct", layout="ragged")
+    >>> etl.write_parquet(chats, "sft/").counts["trained"]
+    2
+    """
+    if layout == "packed":
+        raise UsageError("The packed layout would split conversations across rows. Pass --layout best-fit.")
+    for (flag, choices), value in zip(_CHOICES.items(), (layout, dtype, train_on, too_long), strict=True):
+        if value not in choices:
+            raise UsageError(f"{flag} is one of {', '.join(choices)}, not {value!r}.")
+    keep = tuple(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+    if taken := {IDS, MASK, LABELS, *rows.BOOKKEEPING}.intersection(keep):
+        raise UsageError(f"Cannot keep a column named {min(taken)}, since tokenizing writes one. Rename it first.")
+    if keep and layout == "best-fit":
+        raise UsageError(
+            "A best-fit row holds several conversations, so it has no place for their columns. Drop --keep."
+        )
+    if layout != "ragged" and max_length is None:
+        max_length = PADDED_LENGTH
+    if max_length is not None and not 1 <= max_length <= LONGEST_ROW:
+        raise UsageError(f"--max-length must be from 1 to {LONGEST_ROW:,}.")
+    said = columns.conversation_columns_of(frame, text_column)
+    columns.require(frame, keep, "--keep")
+    loaded = load_tokenizer(tokenizer, engine, trust_remote_code)
+    framing = replace(loaded.framing, prefix=(), suffix=())  # the template writes those that the model expects
+    if layout != "ragged" and framing.pad is None:
+        raise UsageError(f"{loaded.name} has no pad token and no end token to pad with. Use --layout ragged.")
+    stage = TokenizeChats(
+        text_column=said[0],
+        tokenizer=loaded,
+        engine=loaded.engine,
+        framing=framing,
+        max_length=max_length,
+        cut_at=max_length,
+        layout=layout,
+        dtype=dtype,
+        keep=keep,
+        columns=said,
+        chat=_chat(loaded, chat_template, train_on),
+        too_long=too_long,
+    )
+    frame = Pipeline.of(frame).with_row_bytes(stage.row_bytes()).frame
+    tokens = stage.lift(columns.only(frame, [*said, *keep, rows.SPLIT]), loaded.definition)
+    if provenance:
+        tokens = record_sources(tokens)
+    if layout != "best-fit":
+        return tokens
+    assert max_length and framing.pad is not None
+    return fill_rows(tokens, layout, max_length, framing.pad, (LABELS,))
+
+
+def _chat(tokenizer: Tokenizer, given: str | os.PathLike[str] | None, train_on: str) -> Chat:
+    settings, name = tokenizer.chat, f"The chat template of {tokenizer.name}"
+    if not settings.is_standard:
+        raise UsageError(f"{tokenizer.name} renders or encodes chats with code of its own, which etl cannot mask.")
+    templates = settings.templates
+    if isinstance(given, str) and ("{%" in given or "{{" in given):
+        templates, name = {"default": given}, "The chat template"
+    elif given is not None:
+        templates, name = {"default": _read_template(given)}, f"The chat template {given}"
+    elif "default" not in templates:
+        raise UsageError(f"{tokenizer.name} has no chat template. Use its instruct model, or give --chat-template.")
+    # Reproducible builds fix their clock with this variable.
+    epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
+    today = datetime.fromtimestamp(int(epoch), UTC).date() if epoch.isdigit() else date.today()
+    chat = Chat(
+        template=templates["default"],
+        tools_template=templates.get("tool_use"),
+        special_tokens=tuple(sorted(settings.special_tokens.items())),
+        added_tokens=tuple(sorted(settings.added_tokens.items())),
+        train_on=train_on,
+        date=today.isoformat(),
+    )
+    probe(chat, name)
+    return chat
+
+
+def _read_template(path: str | os.PathLike[str]) -> str:
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", "it is not UTF-8")
+        raise InputError(f"Cannot read the chat template {path}: {cause}.") from None
+
+
+@dataclass(frozen=True)
+class TokenizeChats(Tokenize):
+    columns: tuple[str, ...]
+    chat: Chat
+    too_long: str
+
+    shorten = None  # type: ignore[assignment]
+    """A budget takes whole conversations, since the start of one may hold nothing to train."""
+
+    def options(self) -> dict[str, Any]:
+        chat = self.chat
+        sources = chat.template + (chat.tools_template or "")
+        digest = hashlib.sha256(repr([sources, chat.special_tokens]).encode()).hexdigest()
+        return {
+            **super().options(),
+            "chat": list(self.columns),
+            "chat_template": {"name": f"of {len(sources):,} characters", "sha256": digest},
+            "chat_date": chat.date if "strftime_now" in sources else None,
+            "train_on": chat.train_on,
+            "too_long": self.too_long,
+        }
+
+    def as_planned(self, options: Mapping[str, Any]) -> Stage:
+        planned = options.get("chat_date")
+        return replace(self, chat=replace(self.chat, date=planned)) if planned else self
+
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        day = self.options()["chat_date"]
+        return [f"the template's date is fixed at {day}"] if day else []
+
+    def row_bytes(self) -> int:
+        return 2 * super().row_bytes()
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        schema = super().result_schema(table)
+        return schema.insert(1 + (MASK in schema.names), schema.field(IDS).with_name(LABELS))
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        schema, renderer = self.result_schema(table), renderer_for(self.chat)
+        conversations = conversations_of(rows.kept(table), self.columns)
+        made: list[dict[str, Any]] = []
+        faults: dict[int, RejectedError] = {}
+        first = 0
+        while batch := list(islice(conversations, _BATCH)):
+            results = dict(enumerate(renderer.render(batch), first))
+            faults |= {row: result for row, result in results.items() if isinstance(result, RejectedError)}
+            made += self._token_rows({row: r for row, r in results.items() if isinstance(r, Rendered)}, faults, *shared)
+            first += len(batch)
+        table = with_faults(table, faults)
+        for name in (IDS, MASK, LABELS, rows.CUT):
+            if name in schema.names:
+                values = pa.chunked_array([part[name] for part in made], schema.field(name).type)
+                table = rows.with_column(table, name, rows.spread(values, rows.alive(table)))
+        return table.select(schema.names)
+
+    def _token_rows(
+        self, rendered: dict[int, Rendered], faults: dict[int, RejectedError], definition: Definition
+    ) -> Iterator[dict[str, Any]]:
+        """The columns of the conversations that stay, in batches. The others are added to `faults`."""
+        encoder = encoder_for(definition, self.engine)
+        texts = pa.array([each.text for each in rendered.values()], pa.large_binary()).view(pa.large_string())
+        if (is_too_long := encoder.too_long(texts)).any():
+            for row in np.array(list(rendered))[is_too_long].tolist():
+                faults[row] = RejectedError("too_long_to_tokenize", f"{len(rendered.pop(row).text):,} bytes")
+            texts = texts.filter(~is_too_long)
+        numbers, start = list(rendered), 0
+        for ids in encoder.batches(texts):
+            batch = numbers[start : start + len(ids.lengths)]
+            spans = [rendered[row].spans for row in batch]
+            owners = np.repeat(np.arange(len(batch)), list(map(len, spans)))
+            flat = np.array(list(chain.from_iterable(spans)), np.int64).reshape(-1, 2)
+            trained = _offsets_for(definition).in_tokens(texts.slice(start, len(batch)), ids, owners, flat)
+            yield self._laid_out(ids, owners, trained, batch, faults)
+            start += len(batch)
+
+    def _laid_out(
+        self,
+        ids: Ragged,
+        owners: npt.NDArray[np.int64],
+        trained: npt.NDArray[np.int64],
+        numbers: Sequence[int],
+        faults: dict[int, RejectedError],
+    ) -> dict[str, Any]:
+        labels = np.full_like(ids.ids, IGNORED)
+        for start, stop in trained.tolist():
+            labels[start:stop] = ids.ids[start:stop]
+        padded = self.layout == "padded"
+        tokens = lay_out(ids, self.framing, self.cut_at, padded, self.dtype)
+        framing = replace(self.framing, pad=IGNORED)
+        made = {
+            IDS: tokens.input_ids,
+            LABELS: lay_out(Ragged(labels, ids.offsets), framing, self.cut_at, padded, self.dtype).input_ids,
+            rows.CUT: pa.array(tokens.cut),
+        }
+        if padded:
+            made[MASK] = tokens.attention_mask
+        lengths = np.minimum(ids.lengths, self.cut_at or LONGEST_ROW << 8)
+        starts = ids.offsets[1:] - lengths if self.framing.cuts_left else ids.offsets[:-1]
+        is_left = np.maximum(trained[:, 0], starts[owners]) < np.minimum(trained[:, 1], (starts + lengths)[owners])
+        is_refused = tokens.cut & (self.too_long == "reject")
+        is_faulty = is_refused | (np.bincount(owners[is_left], minlength=len(numbers)) == 0)
+        for index in np.flatnonzero(is_faulty).tolist():
+            size = f"{ids.lengths[index]:,} tokens"
+            detail = f"cut from {size}" if tokens.cut[index] else "it has no answer to train"
+            faults[numbers[index]] = (
+                RejectedError("too_long", size) if is_refused[index] else RejectedError("no_trained_tokens", detail)
+            )
+        return {name: values.filter(~is_faulty) for name, values in made.items()} if is_faulty.any() else made
+
+
+@lru_cache(maxsize=1)
+def _offsets_for(definition: Definition) -> Offsets:
+    return Offsets(definition)
