@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import dask.dataframe as dd
@@ -14,18 +15,19 @@ from etl.base.storage import Where
 from etl.jobs.clean_options import CleanOptions
 from etl.own.conditions import columns_in
 from etl.own.where import filter_rows
+from etl.run.graph import Pipeline
 from etl.run.output import Summary
 from etl.sinks.jsonl import single_file_compression, write_jsonl
 from etl.sinks.parquet import write_parquet
 from etl.sources.read import read
-from etl.text.columns import text_column_of
 from etl.text.dedup.stage import deduplicate
-from etl.text.names import names_in
 from etl.text.quality.filters import filter_text
 from etl.text.quality.gopher import STOP_WORDS
 from etl.text.quality.stage import filter_quality, resolve_limits
+from etl.text.web.extract.stage import extract_text
 from etl.text.web.language import LANGUAGE, LANGUAGE_SCORE, filter_language
 from etl.text.web.score import SCORE, score_text
+from etl.text.web.urls import filter_urls
 
 
 def clean_corpus(
@@ -41,10 +43,16 @@ def clean_corpus(
     format = format or ("jsonl" if single_file_compression(out) else "parquet")
     if format == "parquet" and compression == "none":
         raise UsageError("Parquet is always compressed. Leave out --compression.")
-    docs = clean_stages(read(inputs, **reading), storage_options=sink.get("storage_options"), **stages)
+    raw = read(inputs, **reading)
+    docs = clean_stages(raw, storage_options=sink.get("storage_options"), **stages)
     if format == "jsonl":
-        return write_jsonl(docs, out, compression=compression, **sink)
-    return write_parquet(docs, out, **sink)
+        summary = write_jsonl(docs, out, compression=compression, **sink)
+    else:
+        summary = write_parquet(docs, out, **sink)
+    if not (stages.get("preset") and sink.get("dry_run")):
+        return summary
+    flags = CleanOptions(**stages).resolved(list(raw.columns)).as_flags()
+    return replace(summary, notes=[*summary.notes, f"with the preset, the flags are {flags}"])
 
 
 def clean_stages(docs: dd.DataFrame, *, storage_options: Mapping[str, Any] | None = None, **flags: Any) -> dd.DataFrame:
@@ -52,13 +60,42 @@ def clean_stages(docs: dd.DataFrame, *, storage_options: Mapping[str, Any] | Non
 
     `storage_options` are for the files that the flags name.
     """
-    given = options.only(CleanOptions, flags)
-    given.check()
+    given = options.only(CleanOptions, flags).resolved(list(docs.columns))
+    text_column = next((source.text_column for source in Pipeline.of(docs).sources), None) or "text"
     # A condition on columns that no stage writes goes first, where it saves the most work.
-    untouched = set(docs.columns) - {text_column_of(docs, None), LANGUAGE, LANGUAGE_SCORE}
+    untouched = set(docs.columns) - _written_columns(given, text_column)
     where_first = given.where is not None and set(columns_in(given.where)) <= untouched
     if given.where is not None and where_first:
         docs = filter_rows(docs, given.where)
+    docs = _texts_of_pages(docs, given, text_column, storage_options)
+    docs = _judge_texts(docs, given, storage_options)
+    if given.where is not None and not where_first:
+        docs = filter_rows(docs, given.where)
+    if given.dedup:
+        docs = deduplicate(docs, given.dedup, threshold=given.threshold, seed=given.seed)
+    return docs
+
+
+def _written_columns(given: CleanOptions, text_column: str) -> set[str]:
+    languages = [LANGUAGE, LANGUAGE_SCORE] if given.language else []
+    scores = [given.score_column or SCORE] if given.score else []
+    return {text_column, *languages, *scores}
+
+
+def _texts_of_pages(
+    docs: dd.DataFrame, given: CleanOptions, text_column: str, storage_options: Mapping[str, Any] | None
+) -> dd.DataFrame:
+    if given.block_urls:
+        url_column = given.url_column or "url"
+        docs = filter_urls(docs, given.block_urls, url_column=url_column, storage_options=storage_options)
+    if given.extract:
+        return extract_text(docs, given.extract, html_column=given.html_column or "html", text_column=text_column)
+    if text_column not in docs.columns and "html" in docs.columns:
+        raise UsageError("The input holds HTML and no text. Pass --extract fast, or --text-column html to keep it.")
+    return docs
+
+
+def _judge_texts(docs: dd.DataFrame, given: CleanOptions, storage_options: Mapping[str, Any] | None) -> dd.DataFrame:
     docs = filter_text(docs, min_chars=given.min_chars, max_chars=given.max_chars, max_repeated=given.max_repeated)
     if given.language:
         docs = filter_language(
@@ -68,7 +105,7 @@ def clean_stages(docs: dd.DataFrame, *, storage_options: Mapping[str, Any] | Non
             min_language_score=given.min_language_score,
             storage_options=storage_options,
         )
-    if sets := (*names_in(given.rules or ()), *(["gopher"] if given.quality else [])):
+    if sets := given.rule_sets():
         stop_words = STOP_WORDS if given.stop_words is None else given.stop_words
         limits = resolve_limits(sets, given.limits())
         docs = filter_quality(docs, rules=sets, text_column=None, stop_words=stop_words, **limits)
@@ -81,8 +118,4 @@ def clean_stages(docs: dd.DataFrame, *, storage_options: Mapping[str, Any] | Non
             score_column=given.score_column or SCORE,
             storage_options=storage_options,
         )
-    if given.where is not None and not where_first:
-        docs = filter_rows(docs, given.where)
-    if given.dedup:
-        docs = deduplicate(docs, given.dedup, threshold=given.threshold, seed=given.seed)
     return docs

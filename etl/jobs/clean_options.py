@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from etl.base.errors import UsageError
 from etl.base.options import option
+from etl.base.secrets import public_url
+from etl.text.names import names_in
 
+OFF = "none"
+"""The value with which a flag leaves out one of a preset's steps."""
+PRESETS: dict[str, dict[str, Any]] = {
+    "fineweb": {
+        "extract": "fast",
+        "language": "en",
+        "rules": "gopher,c4,fineweb",
+        "dedup": "near",
+    },
+}
+_FINEWEB_THRESHOLD, _FINEWEB_LANGUAGE_SCORE = 0.75, 0.65
+_CAN_BE_OFF = ("extract", "language", "rules", "dedup")
 _NEEDS = {
+    "url_column": "block_urls",
+    "html_column": "extract",
     **dict.fromkeys(("language_model", "min_language_score"), "language"),
     **dict.fromkeys(("score_label", "score_column", "min_score"), "score"),
 }
@@ -17,6 +35,15 @@ _SWITCHES = {"on": True, "off": None, "none": None}
 
 @dataclass(frozen=True)
 class CleanOptions:
+    preset: str | None = option(
+        None, "Set the flags of a published recipe. Your own flags win, and `none` leaves a step out.", tuple(PRESETS)
+    )
+    block_urls: Sequence[str] = option(
+        (), "Reject the domains and URLs that this file lists. May be repeated.", str, multiple=True, metavar="FILE"
+    )
+    url_column: str | None = option(None, "The column for --block-urls.  [default: url]", metavar="NAME")
+    extract: str | None = option(None, "Replace each page's HTML by its main text.", ("fast", "trafilatura", OFF))
+    html_column: str | None = option(None, "The column for --extract.  [default: html]", metavar="NAME")
     where: str | None = option(None, 'Keep the rows where this holds, as in "year >= 2020".', metavar="EXPR")
     language: str | Sequence[str] | None = option(
         None,
@@ -46,7 +73,7 @@ class CleanOptions:
     score_label: str | None = option(None, "The label whose probability is the score.  [default: hq]", metavar="LABEL")
     score_column: str | None = option(None, "The name of the new column.  [default: score]", metavar="NAME")
     min_score: float | None = option(None, "Reject texts with a lower score.", float)
-    dedup: str | None = option(None, "Keep only the earliest of all copies.", ("exact", "near"))
+    dedup: str | None = option(None, "Keep only the earliest of all copies.", ("exact", "near", OFF))
     threshold: float | None = option(None, "The Jaccard similarity of a near copy.  [default: 0.8]", float)
     # Other commands have these flags too, so etl.cli.options declares them.
     min_chars: int = 0
@@ -54,12 +81,59 @@ class CleanOptions:
     max_repeated: float | None = 1
     seed: int = 0
 
+    def resolved(self, columns: Collection[str] = ("html",)) -> CleanOptions:
+        """The flags in effect for an input with these `columns`: those of the preset, and over them the user's."""
+        preset = dict(PRESETS.get(self.preset or "", {}))
+        if self.preset and not preset:
+            raise UsageError(f"--preset takes {' or '.join(PRESETS)}, not {self.preset!r}.")
+        if "html" not in columns and self.html_column is None:
+            preset.pop("extract", None)
+        flags = replace(self, preset=None, **{name: value for name, value in preset.items() if not getattr(self, name)})
+        off: dict[str, Any] = {name: None for name in _CAN_BE_OFF if names_in(getattr(flags, name) or ()) == (OFF,)}
+        flags = replace(flags, **off)
+        flags = flags._with_fineweb_limits() if self.preset else flags
+        flags._refuse_idle()
+        return flags
+
     def check(self) -> None:
-        """Refuse a flag that would have no effect."""
+        """Refuse flags that cannot work with any input."""
+        self.resolved()
+
+    def as_flags(self) -> str:
+        """Those that are set, as on a command line."""
+        words = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value == field.default:
+                continue
+            if field.name == "rule":
+                value = [f"{name}={'off' if limit is None else f'{limit:g}'}" for name, limit in self.limits().items()]
+            elif field.metadata.get("kind") == "names":
+                value = ",".join(names_in(value))
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [_flag(field.name)] if each is True else [_flag(field.name), public_url(str(each))]
+        return shlex.join(words)
+
+    def rule_sets(self) -> tuple[str, ...]:
+        return (*names_in(self.rules or ()), *(["gopher"] if self.quality else []))
+
+    def _with_fineweb_limits(self) -> CleanOptions:
+        """Each only where it has a meaning: FineWeb's language score is fastText's, and its stop words are English."""
+        flags = self
+        if self.dedup == "near" and self.threshold is None:
+            flags = replace(flags, threshold=_FINEWEB_THRESHOLD)
+        if self.language_model and self.min_language_score is None:
+            flags = replace(flags, min_language_score=_FINEWEB_LANGUAGE_SCORE)
+        is_english = {name.lower() for name in names_in(self.language or ())} <= {"en", "eng_latn"}
+        if "gopher" in self.rule_sets() and not is_english and self.stop_words is None:
+            flags = replace(flags, rule={"min_stop_words": None, **self.limits()})
+        return flags
+
+    def _refuse_idle(self) -> None:
         if (self.limits() or self.stop_words is not None) and not (self.quality or self.rules):
             raise UsageError("--rule and --stop-words set the quality rules. Pass --quality too, or --rules.")
         for name, needed in _NEEDS.items():
-            if getattr(self, name) is not None and not getattr(self, needed):
+            if getattr(self, name) != getattr(CleanOptions, name) and not getattr(self, needed):
                 raise UsageError(f"{_flag(name)} has no effect without {_flag(needed)}.")
         if self.threshold is not None and self.dedup != "near":
             raise UsageError("--threshold applies only to near deduplication. Pass --dedup near.")

@@ -27,11 +27,12 @@ from etl.run.output import Summary
 def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:
     """Filter and deduplicate a corpus, keeping its columns.
 
-    An INPUT is a file, folder or glob of Parquet, JSON Lines or plain text, local or at any fsspec URL.
+    An INPUT is a file, folder or glob of Parquet, JSON Lines, plain text, WARC or WET, local or at any fsspec URL.
     `etl rejects OUT` then shows what was removed, and why.
 
     \b
     etl clean raw/ -o clean --quality --dedup near
+    etl clean 'crawl/*.warc.gz' -o clean --preset fineweb
     """
     from etl.run.cluster import warm_up
 

@@ -38,7 +38,7 @@ def score_text(
 
     `model` is a path, a URL or a Hub name. The label is "hq" unless told, as in DCLM's classifier.
 
-        docs = docs.pipe(etl.score_text, "mlfoundations/fasttext-oh-eli5", min_score=0.018)
+    >>> docs = etl.read("corpus/").pipe(etl.score_text, "classifier.bin", min_score=0.018)  # doctest: +SKIP
     """
     if min_score is not None and not 0 <= min_score <= 1:
         raise UsageError("--min-score is a probability, from 0 to 1.")

@@ -1,0 +1,81 @@
+"""The fast extractor: two small networks that say which lines of a page are its main text.
+
+The first judges each line, and the second judges it again in the light of the first's opinion of the others.
+`scripts/train_extractor.py` makes the weights. They and all values between the layers are whole numbers whose sums
+stay below 2**24, so float32 matrix products are exact in any order, and every machine gives the same text.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from dataclasses import dataclass
+from importlib import resources
+
+import numpy as np
+import pyarrow as pa
+
+from etl.text.characters import Indices, Mask
+from etl.text.web.extract.features import ONE, Features, Layout, context_features, line_features
+from etl.text.web.extract.outline import CODE, HEADING, PARAGRAPH, SUBHEADING, Outline, joined
+from etl.text.web.extract.spans import sums_before
+
+WEIGHT_ONE = 128
+"""The whole number that stands for a weight of 1."""
+_LARGEST_VALUE = 1023
+# A line is main text if its chance is this share of `ONE` of the highest on its page.
+_THRESHOLD = 25
+
+
+@dataclass(frozen=True)
+class Network:
+    layers: list[Features]
+    """Each has a row for each of its outputs: the weights, and last the bias."""
+
+    def chances(self, values: Features) -> Indices:
+        """For each line, the chance out of `ONE` that it is main text."""
+        for number, layer in enumerate(self.layers):
+            values = np.clip(values, 0, _LARGEST_VALUE) if number else values
+            values = np.floor((layer[:, :-1] @ values + layer[:, -1:] * ONE) / WEIGHT_ONE)
+        logits = values[0].astype(np.float64) / ONE
+        return np.asarray(np.rint(ONE / (1 + np.exp(-np.clip(logits, -20, 20)))), np.int64)
+
+
+def main_texts(outline: Outline) -> pa.Array:
+    """The main text of each page, with a line feed after each line but the last. It is empty if a page has no text."""
+    chosen = choose_lines(Layout(outline), *_networks()) if len(outline.lines) else np.zeros(0, bool)
+    offsets = sums_before(chosen)[np.append(outline.pages.starts, len(chosen))]
+    return joined(outline.lines.filter(chosen), offsets, "\n")
+
+
+def choose_lines(layout: Layout, first: Network, second: Network) -> Mask:
+    features = line_features(layout)
+    chances = second.chances(np.vstack([features, context_features(layout, first.chances(features))]))
+    highest = np.zeros(len(layout.outline.titles), np.int64)
+    np.maximum.at(highest, layout.page_of, chances)
+    chosen = chances * ONE >= _THRESHOLD * highest[layout.page_of]
+    return np.asarray(chosen | _belongs_between(layout, chosen))
+
+
+def _belongs_between(layout: Layout, chosen: Mask) -> Mask:
+    """Code beside a line of main text, and a plain paragraph or heading between two, that share their box."""
+    boxes, kinds = layout.around[0], layout.outline.kinds
+    same_box = boxes[1:] == boxes[:-1]
+    after, before = np.append(False, chosen[:-1] & same_box), np.append(chosen[1:] & same_box, False)
+    is_plain = np.isin(kinds, (PARAGRAPH, HEADING, SUBHEADING)) & (layout.linked == 0)
+    return np.asarray((after & before & is_plain) | ((after | before) & (kinds == CODE)))
+
+
+def weights_id() -> str:
+    """It is part of a job's identity, so that no job resumes with other weights."""
+    return hashlib.sha256(_weights()).hexdigest()[:12]
+
+
+def _weights() -> bytes:
+    return resources.files(__package__).joinpath("weights.json").read_bytes()
+
+
+@functools.cache
+def _networks() -> list[Network]:
+    return [Network([np.array(layer, np.float32) for layer in layers]) for layers in json.loads(_weights())["networks"]]

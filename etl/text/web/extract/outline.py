@@ -1,0 +1,98 @@
+"""Pages as their lines of text, and the elements that hold them."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.text.characters import Indices, Mask
+from etl.text.web.extract.nodes import TEXT, Nodes
+from etl.text.web.extract.spans import Spans, sums_before
+
+#: The kinds of line that the model tells apart, by the nearest element that gives one.
+OTHER, PARAGRAPH, TITLE, HEADING, SUBHEADING, ITEM, ROW, CODE = range(8)
+_KINDS = {"p": PARAGRAPH, "h1": TITLE, "h2": HEADING, "tr": ROW, "pre": CODE}
+_KINDS |= dict.fromkeys(("h3", "h4", "h5", "h6", "summary"), SUBHEADING) | dict.fromkeys(("li", "dt", "dd"), ITEM)
+_BETWEEN_CELLS = " | "
+
+
+class Outline:
+    """A line is a paragraph, a heading, an item, a table's row or a whole block of code. None is blank."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self.titles = nodes.titles
+        self._size, self._elements = len(nodes.types), nodes.elements()
+        tags = pa.array(nodes.tags, pa.string()).dictionary_encode()
+        self._tag_names, self._tags = tags.dictionary.to_pylist(), np.asarray(tags.indices)
+
+        # A row of plain cells is one line. Other tables lay out a page, and their cells are blocks like any other.
+        rows = self._plain_rows()
+        in_row = (self._elements.take(rows).depths(self._size) > 0)[self._elements.starts] & ~rows
+        is_link = self._is("a")
+        is_block = ~is_link & ~in_row
+        blocks = self._elements.take(is_block)
+        begins_line = np.zeros(self._size + 1, bool)
+        begins_line[blocks.starts] = begins_line[blocks.ends] = True
+        line_of = np.cumsum(begins_line) - 1
+
+        is_text = np.frombuffer(nodes.types, np.uint8) == TEXT
+        texts = pa.array([*nodes.texts, " ", _BETWEEN_CELLS], pa.large_string())
+        visible = np.zeros(self._size, np.int64)
+        visible[is_text] = np.asarray(pc.utf8_length(pc.utf8_trim_whitespace(texts)))[:-2]
+        is_filled = np.bincount(line_of[:-1], visible, line_of[-1] + 1) > 0
+        line_of, in_filled = sums_before(is_filled)[line_of], is_filled[line_of[:-1]]
+        count = int(is_filled.sum())
+
+        piece_of = np.where(is_text, np.cumsum(is_text) - 1, -1)
+        piece_of[self._elements.starts[in_row & ~is_link]] = len(texts) - 2
+        piece_of[self._elements.starts[in_row & self._is("td", "th")]] = len(texts) - 1
+        used = np.flatnonzero(in_filled & (piece_of >= 0))
+        offsets = np.searchsorted(line_of[used], np.arange(count + 1))
+
+        held = Spans(line_of[self._elements.starts], line_of[self._elements.ends])
+        self.pages = held.take(np.array(nodes.bodies))
+        """The lines of each page, which may be none."""
+        holders = np.flatnonzero(is_block & (held.starts < held.ends))
+        self.holders = held.take(holders)
+        """The lines of each block that has any."""
+        self.tags = tags.take(holders)
+        self.names = pa.array(nodes.names, pa.string()).take(holders)
+        self.kinds = self._kinds(holders, count)
+        in_link = self._elements.take(is_link | self._is("button")).depths(self._size) > 0
+        self.linked: Indices = np.bincount(line_of[used], (visible * in_link)[used], count).astype(np.int64)
+        """How many characters of each line are in links."""
+        self.lines = self._tidied(joined(texts.take(piece_of[used]), offsets, ""))
+
+    def _is(self, *tags: str) -> Mask:
+        return np.take([name in tags for name in self._tag_names], self._tags)
+
+    def _plain_rows(self) -> Mask:
+        def held(*tags: str) -> Indices:
+            marked = np.zeros(self._size, bool)
+            marked[self._elements.starts[self._is(*tags)]] = True
+            return self._elements.sums(marked)
+
+        rows = self._is("tr")
+        if not rows.any():
+            return rows
+        cells = held("td", "th")
+        is_plain = held("br", "table", "pre", "ul", "ol", "h1", "h2", "h3") == 0
+        return np.asarray(rows & is_plain & (held("p") <= cells) & (held("div") <= 2 * cells))
+
+    def _kinds(self, holders: Indices, count: int) -> Indices:
+        kinds = np.array([_KINDS.get(name, OTHER) for name in self._tag_names])[self._tags[holders]]
+        telling = (kinds != OTHER) | self._is("body")[holders]
+        return np.asarray(kinds[telling][self.holders.take(telling).around(count)[0]])
+
+    def _tidied(self, lines: pa.Array) -> pa.Array:
+        words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines))
+        tidy = pc.binary_join(words, pa.scalar(" ", lines.type))
+        if (is_row := self.kinds == ROW).any():
+            tidy = pc.if_else(is_row, pc.utf8_trim(tidy, _BETWEEN_CELLS), tidy)
+        return pc.if_else(self.kinds == CODE, lines, tidy)
+
+
+def joined(pieces: pa.Array, offsets: Indices, separator: str) -> pa.Array:
+    """One text of the pieces between each two offsets."""
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, pieces), pa.scalar(separator, pieces.type))

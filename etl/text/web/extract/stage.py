@@ -1,0 +1,130 @@
+"""`etl.extract_text`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.base import counters, rows
+from etl.base.errors import InputError, UsageError
+from etl.base.sizes import MIB
+from etl.run.graph import Stage, empty_table
+from etl.text.columns import require
+from etl.text.web.extra import require_web
+
+MAX_BYTES, MAX_TAGS = 8 * MIB, 200_000
+MAX_DEPTH = 250
+"""For trafilatura, whose parser drops in silence what lies deeper."""
+# The fast extractor judges pages together until they have this many nodes, which keeps its arrays in the cache.
+_BATCH_NODES = 40_000
+
+
+def extract_text(
+    frame: dd.DataFrame, method: str = "fast", *, html_column: str = "html", text_column: str = "text"
+) -> dd.DataFrame:
+    """Replace the column `html` by `text`, the page's main text with a line for each paragraph.
+
+    `method` is "fast" or "trafilatura". A page is rejected if it has no main text, or is past a limit on its size.
+
+    >>> pages = etl.read("corpus/").rename(columns={"text": "html"})
+    >>> list(etl.kept(pages.pipe(etl.extract_text)).columns)
+    ['url', 'text']
+    """
+    if method not in _METHODS:
+        raise UsageError(f"--extract takes {' or '.join(_METHODS)}, not {method!r}.")
+    for module in ("turbohtml", *(["trafilatura"] if method == "trafilatura" else [])):
+        require_web(module, "Extracting text")
+    require(frame, [html_column], "--html-column")
+    kind = empty_table(frame).schema.field(html_column).type
+    if not (rows.is_text(kind) or _is_bytes(kind) or pa.types.is_null(kind) or pa.types.is_dictionary(kind)):
+        raise InputError(f"Column {html_column!r} holds {kind}, not HTML. Name another with --html-column.")
+    return ExtractText(method, html_column, text_column).lift(frame)
+
+
+@dataclass(frozen=True)
+class ExtractText(Stage):
+    extractor: str
+    html_column: str
+    text_column: str
+
+    name = "extract"
+
+    def options(self) -> dict[str, Any]:
+        from etl.text.web.extract.model import weights_id
+
+        edition = weights_id() if self.extractor == "fast" else version("trafilatura")
+        columns = {"html_column": self.html_column, "text_column": self.text_column}
+        return {"extract": self.extractor, "extractor_version": edition, **columns}
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return rows.with_column(table.drop_columns(self.html_column), self.text_column, pa.array([], "string")).schema
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        html = table[self.html_column]
+        html = html if rows.is_text(html.type) or _is_bytes(html.type) else html.cast(pa.large_string())
+        table = _reject_unfit(table.drop_columns(self.html_column), html)
+        live = rows.alive(table)
+        texts = _METHODS[self.extractor](html[row].as_py() for row in np.flatnonzero(live).tolist())
+        texts = rows.spread(texts.cast(pa.string()), live)
+        table = rows.with_column(table, self.text_column, texts)
+        table = rows.reject(table, texts.is_null(), "page_too_deep", f"elements lie over {MAX_DEPTH} deep")
+        counters.add(self.name, "html_bytes", np.asarray(pc.binary_length(html).fill_null(0))[live].sum())
+        counters.add(self.name, "text_bytes", pc.sum(pc.binary_length(texts), min_count=0).as_py())
+        return rows.reject(table, pc.equal(pc.binary_length(texts), 0), "no_main_text")
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def _reject_unfit(table: pa.Table, html: pa.ChunkedArray) -> pa.Table:
+    sizes = np.asarray(pc.binary_length(html).fill_null(0))
+    table = rows.reject(table, html.is_null(), "missing_html")
+    table = rows.reject(table, sizes > MAX_BYTES, "page_too_large", f"over {MAX_BYTES // MIB} MiB")
+    crowded = np.zeros(len(sizes), bool)
+    for row in np.flatnonzero(sizes > 3 * MAX_TAGS).tolist():  # a tag takes three bytes at least
+        crowded[row] = np.count_nonzero(np.frombuffer(html[row].as_buffer(), np.uint8) == ord("<")) > MAX_TAGS
+    return rows.reject(table, crowded, "page_too_large", f"over {MAX_TAGS:,} tags")
+
+
+def fast(pages: Iterable[str | bytes]) -> pa.ChunkedArray:
+    from etl.text.web.extract.model import main_texts
+    from etl.text.web.extract.nodes import Nodes, parse
+    from etl.text.web.extract.outline import Outline
+
+    texts, nodes = [], Nodes()
+    for page in pages:
+        nodes.add(parse(page))
+        if len(nodes.types) >= _BATCH_NODES:
+            texts.append(main_texts(Outline(nodes)))
+            nodes = Nodes()
+    if nodes.titles:
+        texts.append(main_texts(Outline(nodes)))
+    return pa.chunked_array(texts, pa.large_string())
+
+
+def with_trafilatura(pages: Iterable[str | bytes]) -> pa.ChunkedArray:
+    """Null for a page that is too deep. Its `deduplicate` stays off, since that looks at earlier pages."""
+    import trafilatura
+
+    from etl.text.web.extract.nodes import parse
+
+    def extract(page: str | bytes) -> str | None:
+        if parse(page).xpath("/*" * (MAX_DEPTH + 1)):
+            return None
+        return trafilatura.extract(page, include_comments=False, deduplicate=False) or ""
+
+    return pa.chunked_array([list(map(extract, pages))], pa.large_string())
+
+
+_METHODS: dict[str, Callable[[Iterable[str | bytes]], pa.ChunkedArray]] = {
+    "fast": fast,
+    "trafilatura": with_trafilatura,
+}

@@ -1,0 +1,131 @@
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import etl
+from etl.text.web.extract.nodes import Nodes, parse
+from etl.text.web.extract.outline import Outline
+from etl.text.web.extract.stage import MAX_BYTES, MAX_TAGS, fast
+from tests.prose import chinese, english
+from tests.text.marks import frame_of, marked
+
+ENGLISH = [english(seed, 40) + "." for seed in range(6)]
+CHINESE = [chinese(seed, 10) + "。" for seed in range(6)]
+CODE = "def f(x):\n    return x  <  2\n\nf(1)"
+MENU = "".join(f'<li><a href="/{n}">Section {n}</a></li>' for n in range(12))
+
+
+def paragraphs(texts):
+    return "".join(f"<p>{text}</p>" for text in texts)
+
+
+def site(content, after=""):
+    return f"""<title>Harbour</title><style>p {{}}</style><header><ul class="menu">{MENU}</ul></header>
+    <main><article class="post"><div class="entry-content">{content}</div></article>{after}</main>
+    <aside><h3>Popular</h3><ul>{MENU}</ul></aside><div class="cookie-banner">We use cookies to improve the site.</div>
+    <footer>© 2024 Harbour. All rights reserved.</footer>"""
+
+
+def without_names(content):
+    return f"<table><tr><td><ul>{MENU}</ul></td><td>{content}</td></tr></table><div><a href=/>Home</a> © 2004</div>"
+
+
+def lines_of(html):
+    nodes = Nodes()
+    nodes.add(parse(html))
+    return Outline(nodes).lines.to_pylist()
+
+
+@pytest.mark.parametrize("texts", [ENGLISH, CHINESE], ids=["english", "chinese"])
+@pytest.mark.parametrize("layout", [site, without_names, str])
+def test_the_main_text_is_its_paragraphs_and_nothing_around_them(layout, texts):
+    pages = [layout(paragraphs(texts)), layout("<br><br>".join(texts))]
+    assert fast(pages).to_pylist() == ["\n".join(texts)] * 2
+
+
+def test_comments_under_an_article_are_left_out_however_many():
+    comment = '<li class="comment"><div class="author">Reader {}</div><div class="comment-body"><p>{}.</p></div></li>'
+    for count in (3,):
+        comments = "".join(comment.format(n, english(100 + n, 50)) for n in range(count))
+        page = site(paragraphs(ENGLISH), f'<div id="comments"><h2>Comments</h2><ol>{comments}</ol></div>')
+        assert fast([page]).to_pylist() == ["\n".join(ENGLISH)]
+
+
+@pytest.mark.parametrize("method", ["fast", "trafilatura"])
+def test_code_keeps_its_lines_and_the_html_column_gives_way_to_text(method):
+    code = "<pre><code><span>def</span> f(x):\n    return x  &lt;  2\n\nf(1)\n</code></pre>"
+    page = site(paragraphs(ENGLISH[:3]) + code + paragraphs(ENGLISH[3:]))
+    result = marked(etl.extract_text(frame_of(id=[1, 2, 3, 4], html=[page, None, "", "<script>a</script>"]), method))
+    assert "html" not in result
+    assert (CODE if method == "fast" else "return x") in result["text"][0]
+    assert result["text"][0].startswith(ENGLISH[0])
+    assert result["_reason"] == [None, "missing_html", "no_main_text", "no_main_text"]
+
+
+@pytest.mark.parametrize(
+    ("html", "lines"),
+    [
+        ("<p>One <b>bo</b>ld\n  <a href=x>link</a>&nbsp;&amp;<!-- no --> more<br>Two", ["One bold link & more", "Two"]),
+        ("<table><tr><th>a</th> <td><p>b</p></td><tr><td>c<td>d</table>", ["a | b", "c | d"]),
+        ("<pre><div>a</div><div>  b</div><button>Copy</button></pre>x", ["a\n  b", "x"]),
+        ("<template><template><p>a</template></template><svg><text>b</text></svg>c", ["c"]),
+        ("<nav><a href=/>Home</a><main>The nav was left open</main>", ["Home", "The nav was left open"]),
+        ("<p><ruby>漢<rt>kan</rt></ruby>字", ["漢字"]),
+        ("\ufeff<frameset><frame></frameset>", []),
+    ],
+    ids=range(7),
+)
+def test_markup_becomes_lines(html, lines):
+    assert lines_of(html) == lines
+
+
+TAGS = [
+    "p",
+    "div class=post",
+    "a",
+    "table",
+    "tr",
+    "td",
+    "pre",
+    "li",
+    "h1",
+    "nav",
+    "math",
+    "svg",
+    "template",
+    "body",
+    "b",
+]
+SOUP = st.lists(
+    st.sampled_from([*(f"<{tag}>" for tag in TAGS), *(f"</{tag}>" for tag in TAGS), " ", "|", "字", "\0", ENGLISH[0]]),
+    max_size=40,
+).map("".join)
+
+
+@given(st.lists(SOUP, min_size=1, max_size=5))
+def test_a_page_gives_the_same_text_whatever_pages_come_with_it(pages):
+    pages = [*pages, site(paragraphs(ENGLISH))]
+    assert fast(pages).to_pylist() == [fast([page])[0].as_py() for page in pages]
+
+
+def test_limits_are_on_size_and_depth():
+    deep = "<div>" * 5000 + paragraphs(ENGLISH)
+    docs = frame_of(html=[deep, " " * (MAX_BYTES + 1), "<p>x" * (MAX_TAGS + 1)])
+    result = marked(etl.extract_text(docs))
+    assert result["text"][0].split() == " ".join(ENGLISH).split()
+    assert result["_reason"] == [None, "page_too_large", "page_too_large"]
+    assert marked(etl.extract_text(docs, "trafilatura"))["_reason"][0] == "page_too_deep"
+
+
+def test_bytes_are_decoded_by_their_meta_tag():
+    page = ("<meta charset=gbk>" + paragraphs(CHINESE)).encode("gbk")
+    docs = etl.extract_text(frame_of(body=pa.array([page])), html_column="body")
+    assert marked(docs)["text"] == ["\n".join(CHINESE)]
+
+
+def test_a_column_that_holds_no_html_is_refused():
+    with pytest.raises(etl.InputError, match="no column 'html'"):
+        etl.extract_text(frame_of(text=["a"]))
+    with pytest.raises(etl.InputError, match="holds int64"):
+        etl.extract_text(frame_of(html=[1]))
