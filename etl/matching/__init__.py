@@ -3,8 +3,9 @@
 Subclass `Matcher`, or `SameHash` for exact copies, and apply `KeepEarliest(matcher).lift(frame)`.
 """
 
-from etl.matching.links import follow, match_rows
+from etl.matching.earlier import Earlier
+from etl.matching.links import match_rows
 from etl.matching.matcher import Matcher, SameHash, Signatures
 from etl.matching.stage import KeepEarliest
 
-__all__ = ["KeepEarliest", "Matcher", "SameHash", "Signatures", "follow", "match_rows"]
+__all__ = ["Earlier", "KeepEarliest", "Matcher", "SameHash", "Signatures", "match_rows"]

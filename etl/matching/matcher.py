@@ -32,6 +32,8 @@ class Matcher(ABC):
     """True if a copy's copy is always a copy too. There are then no chains to follow, which saves steps."""
     rounds: ClassVar[int] = 8
     """Of the rows under one key, how many that are unlike each other are compared with the rest."""
+    old_fault: ClassVar[str] = ""
+    """If its signatures in format 1 were other ones, what was wrong with them."""
 
     @property
     @abstractmethod
@@ -54,6 +56,10 @@ class Matcher(ABC):
     @abstractmethod
     def alike(self, left: Hashes, right: Hashes) -> Mask:
         """For each row of two matrices of sketches, whether they are those of copies."""
+
+    def scheme(self) -> dict[str, Any]:
+        """What must be the same for the signatures of two jobs to compare."""
+        return self.options()
 
     def check(self, table: pa.Table) -> pa.Table:
         """Reject the rows that cannot be signed."""

@@ -40,7 +40,7 @@ class Characters:
         #: Where each text starts, and last the size of `codes`.
         self.bounds: Indices = np.concatenate(([1], 1 + np.cumsum(self.lengths + 1)))
         self.codes = np.frombuffer("\n".join(["", *texts, ""]).encode("utf-32-le"), "<u4")
-        self.kinds: NDArray[np.uint8] = _kinds().take(self.codes)
+        self.kinds: NDArray[np.uint8] = character_kinds().take(self.codes)
 
     def count_in_texts(self, positions: Indices) -> Indices:
         """How many of the sorted `positions` lie in each text."""
@@ -94,7 +94,7 @@ def _usual_powers() -> tuple[Hashes, Hashes]:
 
 
 @functools.cache
-def _kinds() -> NDArray[np.uint8]:
+def character_kinds() -> NDArray[np.uint8]:
     """The kind of every code point. Arrow's tables decide, so the result is the same on every Python."""
     codes = np.r_[0:0xD800, 0xE000:0x20000].astype("<u4")
     characters = pa.array(list(codes.tobytes().decode("utf-32-le")))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,31 +9,20 @@ from typing import Any
 import mmh3
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from etl.base import rows
+from etl.base.arrays import Hashes, Mask, mix
 from etl.base.errors import UsageError
-from etl.matching import Matcher, SameHash, Signatures, follow, match_rows
-from etl.text.characters import (
-    DIGIT,
-    LETTER,
-    LONGEST,
-    UNSPACED,
-    Characters,
-    Hashes,
-    Indices,
-    Mask,
-    batches,
-    extend,
-    mix,
-    run_starts,
-)
+from etl.matching import Matcher, SameHash, Signatures
+from etl.text.characters import batches
+from etl.text.dedup.minhash import BINS, EMPTY, Minima, band_keys, minima_of, sketches
+from etl.text.word_hashes import words_of
 
 SHINGLE_WORDS = 5
-PERMUTATIONS = 128
 #: Below this, so many unrelated texts share a band that LSH no longer narrows the search.
 LOWEST_THRESHOLD = 0.3
+# The bins of this many stay in the processor's cache.
+_TEXTS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -46,6 +34,9 @@ class Exact(SameHash):
     def options(self) -> dict[str, Any]:
         return {"dedup": "exact", "text_column": self.column}
 
+    def scheme(self) -> dict[str, Any]:
+        return {"dedup": "exact", "version": 1}
+
     def check(self, table: pa.Table) -> pa.Table:
         return rows.reject_without_text(table, self.column)
 
@@ -55,17 +46,25 @@ class Exact(SameHash):
 
 @dataclass(frozen=True)
 class Near(Matcher):
-    """Texts match when MinHash puts the Jaccard similarity of their shingles at `threshold` or more."""
+    """Texts match when MinHash puts the Jaccard similarity of their shingles at `threshold` or more.
+
+    A text too short for a shingle matches only its exact copies, since every sign in it may matter.
+    """
 
     column: str
     threshold: float
     seed: int = 0
 
     reason = "near_duplicate"
-    sketch_words = PERMUTATIONS // 32
+    sketch_words = BINS // 32
+    old_fault = "took texts of under five words for copies if they differed only in case, punctuation or emoji"
 
     def options(self) -> dict[str, Any]:
         return {"dedup": "near", "text_column": self.column, "threshold": self.threshold, "seed": self.seed}
+
+    def scheme(self) -> dict[str, Any]:
+        """Outputs keep signatures, so any change to their values needs a new version."""
+        return {"dedup": "near", "threshold": self.threshold, "seed": self.seed, "version": 1}
 
     def check(self, table: pa.Table) -> pa.Table:
         return rows.reject_without_text(table, self.column)
@@ -73,32 +72,21 @@ class Near(Matcher):
     @property
     def band_size(self) -> int:
         """The longest band with which a pair right at the threshold still shares a band 9 times in 10."""
-        sizes = range(2, PERMUTATIONS + 1)
-        return max(n for n in sizes if 1 - (1 - self.threshold**n) ** (PERMUTATIONS // n) >= 0.9)
+        sizes = range(2, BINS + 1)
+        return max(n for n in sizes if 1 - (1 - self.threshold**n) ** (BINS // n) >= 0.9)
 
     @property
     def keys(self) -> int:
-        return PERMUTATIONS // self.band_size + 1
+        return BINS // self.band_size + 1
 
     def sign(self, table: pa.Table) -> Signatures:
-        """Equal texts are signed once."""
-        texts, exact, everything = table[self.column], Exact(self.column), np.arange(table.num_rows)
-        originals = follow(match_rows(exact.sign(table), exact), everything)
-        distinct = np.flatnonzero(originals == everything)
-        signatures = self._sign(texts if len(distinct) == len(texts) else texts.take(distinct))
-        place = np.searchsorted(distinct, originals)
-        return Signatures(signatures.keys[place], signatures.sketches[place])
-
-    def _sign(self, texts: pa.Array | pa.ChunkedArray) -> Signatures:
-        keys = np.empty((len(texts), self.keys), np.uint64)
-        sketches = np.empty((len(texts), self.sketch_words), np.uint64)
-        band_size, offset = self.band_size, 0
-        for batch in batches(texts):
-            span = slice(offset, offset + len(batch))
-            minima = self._minima(pc.utf8_lower(batch).to_pylist())
-            keys[span], sketches[span] = _band_keys(minima, band_size), _sketch(minima)
-            offset = span.stop
-        return Signatures(keys, sketches)
+        texts, band_size = table[self.column], self.band_size
+        signatures = Signatures(*(np.empty((len(texts), width), np.uint64) for width in (self.keys, self.sketch_words)))
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            some = slice(start, start + _TEXTS_AT_ONCE)
+            minima = self._minima(texts[some])
+            signatures.keys[some], signatures.sketches[some] = band_keys(minima, band_size), sketches(minima)
+        return signatures
 
     def alike(self, left: Hashes, right: Hashes) -> Mask:
         difference = left ^ right
@@ -106,15 +94,16 @@ class Near(Matcher):
         # A sketch keeps two bits of each minimum, so a quarter of the unequal minima look equal.
         share = 0.75 * (1 - self.threshold)
         # One standard error of slack lets most pairs at the threshold match, and not just half of them.
-        alike: Mask = unequal.sum(axis=1) <= share * PERMUTATIONS + math.sqrt(share * (1 - share) * PERMUTATIONS)
+        alike: Mask = unequal.sum(axis=1) <= share * BINS + math.sqrt(share * (1 - share) * BINS)
         return alike
 
-    def _minima(self, texts: list[str]) -> NDArray[np.uint32]:
-        minima = _minima(*_shingles([text[:LONGEST] for text in texts]), self.seed)
-        for row, text in enumerate(texts):
-            for start in range(LONGEST, len(text), LONGEST):
-                further = _minima(*_shingles([text[start : start + LONGEST]]), self.seed)
-                minima[:, row] = np.minimum(minima[:, row], further[:, 0])
+    def _minima(self, texts: pa.Array | pa.ChunkedArray) -> Minima:
+        minima = np.full((len(texts), BINS), EMPTY)
+        for words in words_of(texts):
+            found = minima_of(*words.shingles(SHINGLE_WORDS), self.seed)
+            np.minimum(minima[words.rows], found, out=minima[words.rows])
+        if len(short := np.flatnonzero(minima.min(axis=1) == EMPTY)):
+            minima[short] = _minima_of_bytes(texts.take(short))
         return minima
 
 
@@ -131,63 +120,8 @@ def hash_texts(texts: pa.Array | pa.ChunkedArray, seed: int = 0) -> Hashes:
     return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
 
 
-def _shingles(texts: list[str]) -> tuple[Hashes, Indices]:
-    """The hash of every five words in a row, and where each text's hashes begin. Every text has at least one.
-
-    Punctuation and spacing do not count. In a script without spaces, each character is a word.
-    """
-    characters = Characters(texts)
-    in_word = characters.kinds & (LETTER | DIGIT) != 0
-    unspaced = characters.kinds >= UNSPACED
-    cut = run_starts(in_word) | unspaced
-    cut[1:] |= unspaced[:-1]
-    edges = np.flatnonzero(cut)
-    is_start = np.flatnonzero(in_word.take(edges))
-    starts = edges.take(is_start)
-    words = characters.count_in_texts(starts)
-
-    # Zeros after each text's words keep shingles within a text, and fill up the only shingle of a short one.
-    first_slots = np.concatenate(([0], np.cumsum(words + SHINGLE_WORDS)))
-    slots = np.zeros(first_slots[-1], np.uint64)
-    word_slots = np.arange(len(starts)) + SHINGLE_WORDS * characters.text_of(starts)
-    slots[word_slots] = characters.hash(starts, edges.take(is_start + 1))
-    wordless = np.flatnonzero(words == 0)
-    slots[first_slots[wordless]] = characters.hash(characters.bounds[wordless], characters.bounds[wordless + 1] - 1)
-
-    size = len(slots) - SHINGLE_WORDS + 1
-    hashes = functools.reduce(extend, (slots[n : n + size] for n in range(SHINGLE_WORDS)))
-    counts = np.maximum(words - SHINGLE_WORDS + 1, 1)
-    begins = np.cumsum(counts) - counts
-    return mix(hashes.take(np.arange(counts.sum()) + np.repeat(first_slots[:-1] - begins, counts))), begins
-
-
-def _minima(hashes: Hashes, begins: Indices, seed: int) -> NDArray[np.uint32]:
-    """Each text's least shingle under every permutation, as (permutations, texts).
-
-    The hashes are already random, so multiplying by an odd number permutes them well enough, and 32-bit lanes are
-    twice as fast. Permutations take turns at the two halves: by one half alone, short texts would collide.
-    """
-    halves = (hashes.astype(np.uint32), (hashes >> np.uint64(32)).astype(np.uint32))
-    multipliers = mix(np.arange(1, PERMUTATIONS + 1, dtype=np.uint64) + np.uint64(seed * PERMUTATIONS))
-    minima = np.empty((PERMUTATIONS, len(begins)), np.uint32)
-    permuted = np.empty(len(hashes), np.uint32)
-    for n, multiplier in enumerate(multipliers.astype(np.uint32) | np.uint32(1)):
-        np.multiply(halves[n % 2], multiplier, out=permuted)
-        np.minimum.reduceat(permuted, begins, out=minima[n])
-    return minima
-
-
-def _band_keys(minima: NDArray[np.uint32], band_size: int) -> Hashes:
-    """A key for each band, and one for all bands together, under which equal texts meet however crowded a band is."""
-    count = PERMUTATIONS // band_size
-    bands = minima[: count * band_size].reshape(count, band_size, -1)
-    keys = np.arange(1, count + 1, dtype=np.uint64)[:, None]
-    for n in range(band_size):
-        keys = mix(extend(keys, bands[:, n].astype(np.uint64)))
-    return np.vstack((keys, mix(keys.sum(axis=0, dtype=np.uint64)))).T
-
-
-def _sketch(minima: NDArray[np.uint32]) -> Hashes:
-    bits = ((minima ^ minima >> np.uint32(15)) * np.uint32(0x2C1B3C6D) >> np.uint32(30)).astype(np.uint8)
-    packed = bits[0::4] | bits[1::4] << 2 | bits[2::4] << 4 | bits[3::4] << 6
-    return np.ascontiguousarray(packed.T).view("<u8")
+def _minima_of_bytes(texts: pa.Array | pa.ChunkedArray) -> Minima:
+    """Bins that two texts share all of if they are equal, and otherwise none."""
+    halves = np.tile(hash_texts(texts), BINS // 2)
+    halves += np.arange(BINS, dtype=np.uint64)
+    return mix(halves).astype(np.uint32)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import dask.dataframe as dd
 
 from etl.base.errors import UsageError
+from etl.base.inputs import Inputs, as_locations
 from etl.matching import KeepEarliest
 from etl.text.columns import text_column_of
+from etl.text.dedup.against import earlier_corpus
 from etl.text.dedup.signatures import LOWEST_THRESHOLD, Exact, Near, checked_seed
 
 THRESHOLD = 0.8
@@ -19,10 +24,15 @@ def deduplicate(
     threshold: float | None = None,
     seed: int = 0,
     text_column: str | None = None,
+    against: Inputs = (),
+    keep_signatures: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> dd.DataFrame:
     """Reject the documents that copy an earlier one, anywhere in `frame`. Each reject names the one that stays.
 
-    `method` is "exact", or "near" for a Jaccard similarity of `threshold` (0.8) or more.
+    `method` is "exact", or "near" for a Jaccard similarity of `threshold` (0.8) or more. `against` names earlier
+    outputs, whose documents count as coming first. `keep_signatures` stores signatures with this job's output, so that
+    a later job against it need not read its text.
 
     >>> docs = etl.read("corpus/").pipe(etl.deduplicate, "near", threshold=0.9)
     """
@@ -35,4 +45,6 @@ def deduplicate(
         raise UsageError(f"The threshold is a Jaccard similarity from {LOWEST_THRESHOLD} to 1, not {threshold:g}.")
     column = text_column_of(frame, text_column)
     matcher = Exact(column) if method == "exact" else Near(column, float(threshold), checked_seed(seed))
-    return KeepEarliest(matcher).lift(frame)
+    places = as_locations(against, storage_options) if against else []
+    corpora = [earlier_corpus(place, matcher) for place in places]
+    return KeepEarliest(matcher, against=corpora, keeps_signatures=keep_signatures).lift(frame)

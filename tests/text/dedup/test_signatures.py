@@ -1,3 +1,5 @@
+import hashlib
+
 import mmh3
 import numpy as np
 import pyarrow as pa
@@ -5,6 +7,7 @@ import pytest
 
 from etl.matching import match_rows
 from etl.text.characters import LONGEST
+from etl.text.dedup.minhash import BINS, minima_of
 from etl.text.dedup.signatures import Exact, Near, hash_texts
 from tests.prose import chinese, edited, english, jaccard
 
@@ -41,6 +44,23 @@ def test_the_threshold_moves_the_cut(threshold):
     assert removed[similarity <= threshold - 0.2].mean() < 0.03
 
 
+@pytest.mark.parametrize("shingles", [4, 20, 100, 600])
+def test_bins_agree_as_often_as_the_sets_overlap_and_vary_no_more_than_permutations(shingles):
+    hashes = np.random.default_rng(0).integers(0, 1 << 64, (2000, shingles * 5 // 4), np.uint64)
+    counts = np.full(len(hashes), shingles)
+    left, right = (minima_of(part.ravel(), counts, 0) for part in (hashes[:, :shingles], hashes[:, -shingles:]))
+    agreement = (left == right).mean(axis=1)
+    assert agreement.mean() == pytest.approx(0.6, abs=0.005)
+    assert agreement.std() < 1.05 * (0.6 * 0.4 / BINS) ** 0.5
+
+
+def test_signatures_keep_their_values_since_outputs_store_them():
+    table = pa.table({"text": [english(0), english(1, 8), chinese(0), "Été à ZÜRICH, c'est très bien", "C++"]})
+    signatures = NEAR.sign(table)
+    digest = hashlib.sha256(signatures.keys.tobytes() + signatures.sketches.tobytes()).hexdigest()
+    assert (NEAR.scheme()["version"], digest[:16]) == (1, "3a6de290afb217a0")
+
+
 def test_near_ignores_case_punctuation_and_spacing():
     text = english(0)
     assert links([text, text.upper(), text.replace(" ", ",\r\n")]) == {1: 0, 2: 0}
@@ -48,7 +68,8 @@ def test_near_ignores_case_punctuation_and_spacing():
 
 @pytest.mark.parametrize("method", [Exact("text"), NEAR])
 def test_short_and_wordless_texts_match_only_their_copies(method):
-    texts = ["yes", "no", "yes no", "no yes", "!!!", "???", "😀", "", "好"]
+    texts = ["yes", "no", "yes no", "no yes", "!!!", "???", "😀", "", "好", "Yes", "yes!"]
+    texts += ["❤️", "☀️", "✔️", "I love it 😀", "I love it 😡", "C++", "C#"]
     assert links(texts * 2, method) == {n + len(texts): n for n in range(len(texts))}
 
 

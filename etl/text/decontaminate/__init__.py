@@ -1,0 +1,1 @@
+"""Rejecting the documents that hold an item of a benchmark."""

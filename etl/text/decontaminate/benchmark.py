@@ -1,0 +1,157 @@
+"""Reading benchmarks into items: the text fields that are long enough to be telling."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import dask.dataframe as dd
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.base import rows
+from etl.base.arrays import Indices, Mask, run_starts
+from etl.base.errors import InputError
+from etl.base.sizes import MIB, format_size, plural
+from etl.run.graph import Pipeline, with_marks
+from etl.text.dedup.signatures import hash_texts
+from etl.text.word_hashes import OVERLAP, words_of
+
+# Every worker holds the index, which takes about four times as much.
+MOST_BYTES = 32 * MIB
+# A longer field becomes several items, each of which lies whole in some window of a long document.
+_ITEM_CHARACTERS = OVERLAP // 4
+_CHARACTERS_IN_A_WORD = 1.5
+
+_FIELDS = pa.schema([("text", pa.large_string()), ("field", pa.string()), ("place", pa.string())])
+
+
+@dataclass(frozen=True)
+class Items:
+    label: str
+    """What the user named."""
+    texts: pa.Array
+    names: pa.Array
+    """Where each was read, as `source:position (field)`."""
+    words: Indices
+    notes: Sequence[str]
+
+    @property
+    def sha256(self) -> str:
+        """Of the texts alone, so that a benchmark may move or be saved in another format."""
+        return hashlib.sha256(hash_texts(self.texts).tobytes()).hexdigest()
+
+
+def read_items(benchmarks: Sequence[dd.DataFrame], fields: Sequence[str] | None, min_words: int) -> Items:
+    labels, tables, notes, seen, room = [], [], [], set[str](), MOST_BYTES
+    for benchmark in benchmarks:
+        label = ", ".join(source.label for source in Pipeline.of(benchmark).sources) or "a dataframe"
+        table, names = _fields_of(benchmark, label, fields, room)
+        if not table.num_rows:
+            wanted = f"in {', '.join(fields)}" if fields else "to look for"
+            raise InputError(f"The benchmark {label} has no text {wanted} (its text fields: {_listed(names)}).")
+        words, is_telling = _count_words(table["text"], min_words)
+        if not is_telling.any():
+            raise InputError(
+                f"No field of the benchmark {label} has {min_words} words, and shorter texts match by chance. "
+                "Join its fields into one, or lower etl.decontaminate's min_words."
+            )
+        tables.append(table.append_column("words", pa.array(words)).filter(is_telling))
+        notes.append(_note(label, table, tables[-1], min_words))
+        labels.append(label)
+        seen.update(names)
+        room -= table["text"].nbytes
+    if unknown := [field for field in fields or () if not any(_is_within(name, [field]) for name in seen)]:
+        raise InputError(f"No benchmark has a text field {unknown[0]!r} (they have: {_listed(seen)}).")
+    items = _distinct(pa.concat_tables(tables))
+    names = pc.binary_join_element_wise(items["place"], " (", items["field"], ")", "").combine_chunks()
+    return Items(", ".join(labels), items["text"].combine_chunks(), names, np.asarray(items["words"]), notes)
+
+
+def _fields_of(frame: dd.DataFrame, label: str, fields: Sequence[str] | None, room: int) -> tuple[pa.Table, set[str]]:
+    """The chosen texts, and the names of all text fields."""
+    tables, names = [_FIELDS.empty_table()], set()
+    for partition in with_marks(frame).partitions:
+        table = rows.with_ledger(rows.to_table(partition.compute(scheduler="sync")))
+        source = table[rows.SOURCE].fill_null(label)
+        places = pc.binary_join_element_wise(source, table[rows.POSITION].cast(pa.string()), ":")
+        if len(unread := np.flatnonzero(~rows.alive(table))):
+            raise InputError(
+                f"The benchmark's row {places[unread[0]]} is rejected ({table[rows.REASON][unread[0]]}), so its "
+                "copies would stay. Mend it, or pass the rows through etl.kept to leave it out."
+            )
+        found = [_FIELDS.empty_table()]
+        for column in rows.data_of(table).column_names:
+            for name, texts, parents in _texts(column, table[column].combine_chunks(), np.arange(table.num_rows)):
+                names.add(name)
+                if fields is None or _is_within(name, fields):
+                    found += _in_pieces(name, texts, places.take(parents))
+        tables.append(pa.concat_tables(found))
+        if (room := room - tables[-1]["text"].nbytes) < 0:
+            raise InputError(
+                f"With {label}, the benchmarks hold over {format_size(MOST_BYTES)} of text. Name only their test "
+                "splits or some of their fields, or run a job for each."
+            )
+    return pa.concat_tables(tables), names
+
+
+def _texts(name: str, values: pa.Array, parents: Indices) -> Iterator[tuple[str, pa.Array, Indices]]:
+    """Each text field at any depth of `values`, and the rows that its texts are in."""
+    kind = values.type
+    if isinstance(kind, pa.BaseExtensionType):
+        yield from _texts(name, values.storage, parents)
+    elif pa.types.is_dictionary(kind):
+        yield from _texts(name, values.dictionary_decode(), parents)
+    elif pa.types.is_map(kind):
+        yield from _texts(name, values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), parents)
+    elif pa.types.is_struct(kind):
+        for field, child in zip(kind, values.flatten(), strict=True):
+            yield from _texts(f"{name}.{field.name}", child, parents)
+    elif pa.types.is_nested(kind):
+        lengths = np.asarray(pc.list_value_length(values).fill_null(0))
+        yield from _texts(name, values.flatten(), np.repeat(parents, lengths))
+    elif rows.is_text(kind) or pa.types.is_string_view(kind):
+        yield name, values.cast(pa.large_string()), parents
+
+
+def _in_pieces(name: str, texts: pa.Array, places: pa.ChunkedArray) -> Iterator[pa.Table]:
+    while pc.any(has_text := pc.greater(pc.binary_length(texts), 0)).as_py():
+        texts, places = texts.filter(has_text), places.filter(has_text)
+        heads = pc.utf8_slice_codeunits(texts, 0, _ITEM_CHARACTERS)
+        yield pa.table([heads, pa.repeat(name, len(heads)), places], schema=_FIELDS)
+        texts = pc.utf8_slice_codeunits(texts, _ITEM_CHARACTERS)
+
+
+def _count_words(texts: pa.ChunkedArray, min_words: int) -> tuple[Indices, Mask]:
+    counts, is_telling = np.zeros(len(texts), np.int64), np.zeros(len(texts), bool)
+    for words in words_of(texts):
+        counts[words.rows] = total = np.diff(words.bounds)
+        characters = np.diff(np.searchsorted(np.flatnonzero(words.is_unspaced), words.bounds))
+        is_telling[words.rows] = total - characters + characters / _CHARACTERS_IN_A_WORD >= min_words
+    return counts, is_telling
+
+
+def _distinct(items: pa.Table) -> pa.Table:
+    """The first of each text, such as a passage that many questions share."""
+    hashes = hash_texts(items["text"])[:, 0]
+    order = np.argsort(hashes, kind="stable")
+    return items.take(np.sort(order[run_starts(hashes[order])]))
+
+
+def _note(label: str, fields: pa.Table, telling: pa.Table, min_words: int) -> str:
+    counts = Counter(telling["field"].to_pylist())
+    note = f"looked for {', '.join(f'{name} ({count:,})' for name, count in counts.items())} of {label}"
+    if unseen := len(pc.unique(fields["place"])) - len(pc.unique(telling["place"])):
+        note += f"; {plural(unseen, 'row')} of it had no field of {min_words} words and could not be looked for"
+    return note
+
+
+def _is_within(name: str, fields: Sequence[str]) -> bool:
+    return any(f"{name}.".startswith(f"{field}.") for field in fields)
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(sorted(names)) or "none"

@@ -1,0 +1,1 @@
+"""Replacing personal data and secrets with placeholders."""
