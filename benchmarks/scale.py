@@ -1,30 +1,33 @@
-"""A plan of 100,000 splits: the time to the first output, the driver's memory, a resume, and the cost of a task."""
+"""The shape of a large job: a plan with as many splits as 10 TB has, the cost of a task, a resume, and large parts."""
 
-import os
 import subprocess
 import time
 
 import msgspec
 import psutil
 
-from benchmarks.harness import ETL, made, report, scratch
+from benchmarks.corpus import repeated
+from benchmarks.harness import ETL, made, measure, report, scratch
 from benchmarks.tokenize import GPT2, tokenizer_folder
 from etl.run.output.records import Receipt, Rows
 
-FILES, SPLITS_IN_A_FILE, SPLIT = 1000, 100, 1000
-WATCHED_SECONDS = 15
+# 10,000 files of 1 GB have 60 splits each at the default size. Here a split is one line.
+FILES, SPLITS_IN_A_FILE, LINE = 10_000, 60, "word " * 19 + "end.\n"
+SECONDS_FOR_A_REAL_SPLIT = 0.2
+"""What a worker takes to tokenize 16 MiB on the fastest engine, which is the hardest case for the driver."""
+WATCHED_SECONDS = 20
 
 
 def write(folder):
     folder.mkdir()
     for number in range(FILES):
-        (folder / f"{number:04d}.txt").write_text(("word " * 199 + "end.\n") * SPLITS_IN_A_FILE)
+        (folder / f"{number:05d}.txt").write_text(LINE * SPLITS_IN_A_FILE)
 
 
 def watch(command, receipts, before):
-    """Run a job for a while. Gives the seconds to its first receipt, its rate, and the driver's peak and CPU."""
+    """Run a job for a while. Gives the seconds to its first receipt, the units done, and the driver's peak and CPU."""
     began, driver = time.perf_counter(), psutil.Popen(list(map(str, command)), stderr=subprocess.DEVNULL)
-    while not any((receipts / f"part-{before + number:06d}.json").exists() for number in range(4)):
+    while not any((receipts / f"part-{before + number:05d}.json").exists() for number in range(4)):
         if driver.poll() is not None:
             raise SystemExit(f"{command} ended early")
         time.sleep(0.05)
@@ -35,25 +38,44 @@ def watch(command, receipts, before):
     cpu = sum(driver.cpu_times()[:2]) - cpu
     driver.terminate()
     driver.wait()
-    return first, len(os.listdir(receipts)) - before, peak, cpu  # noqa: PTH208
+    return first, len(list(receipts.iterdir())) - before, peak, cpu
 
 
-def main():
+def large_plan():
     out = scratch("many")
-    options = ["--tokenizer", tokenizer_folder(GPT2), "--layout", "ragged", "--split-size", SPLIT, "--workers", 2]
-    command, receipts = [*ETL, "tokenize", made("many-splits", write), "-o", out, *options], out / ".etl/receipts"
-    first, units, peak, cpu = watch(command, receipts, 0)
-    planned = msgspec.json.decode((out / ".etl/job.json").read_bytes())["units"]
-    met = first < 30 and peak < 10**9
-    report(f"{planned:,} splits", first_output_s=first, driver_MB=peak // 10**6, target="30 s and 1 GB", met=met)
-    report("A task of one row", tasks_a_second=units / WATCHED_SECONDS, driver_cpu_ms=1000 * cpu / units)
+    options = ["--tokenizer", tokenizer_folder(GPT2), "--layout", "ragged", "--split-size", len(LINE), "--workers", 2]
+    command, receipts = [*ETL, "tokenize", made("10TB-plan", write), "-o", out, *options], out / ".etl/receipts"
+    first, done, peak, cpu = watch(command, receipts, 0)
+    units, splits = msgspec.json.decode((out / ".etl/job.json").read_bytes())["units"], FILES * SPLITS_IN_A_FILE
+    figures = {"units": units, "first_output_s": first, "driver_MB": peak // 10**6}
+    report(f"A plan of {splits:,} splits", **figures, target="10 s and 1 GB", met=first < 10 and peak < 10**9)
+    workers = int(splits / units * SECONDS_FOR_A_REAL_SPLIT / (cpu / done))
+    figures = {"driver_cpu_ms": 1000 * cpu / done, "estimated_workers_fed": workers}
+    report("A task", **figures, target="1,000 workers", met=workers >= 1000)
     # Receipts made here stand in for the hour of tiny tasks that would otherwise come before this resume.
     for path in (*receipts.iterdir(), *out.glob("part-*")):
         path.unlink()
-    done = planned * 9 // 10
-    for number in range(done):
-        receipt = Receipt(unit=f"part-{number:06d}", rows=Rows.of(1, {}), counts={"tokens": 200})
+    for number in range(done := units * 9 // 10):
+        receipt = Receipt(unit=f"part-{number:05d}", rows=Rows.of(1, {}), counts={"tokens": 200})
         (receipts / f"{receipt.unit}.json").write_bytes(msgspec.json.encode(receipt))
     first, _, peak, _ = watch(command, receipts, done)
-    report(f"Resume after {done:,} of them", first_output_s=first, driver_MB=peak // 10**6)
+    report(f"Resume after {done:,} units", first_output_s=first, driver_MB=peak // 10**6)
     scratch("many")
+
+
+def large_parts():
+    out, log = scratch("parts"), scratch("parts.log")
+    options = ["--tokenizer", tokenizer_folder(GPT2), "--layout", "ragged", "--part-size", "200MB"]
+    limits = ["--workers", 2, "--memory-limit", "1GB", "--log-file", log]
+    run = measure([*ETL, "tokenize", repeated(10), "-o", out, *options, *limits], repeats=1)
+    sizes, restarts = (
+        [part.stat().st_size // 10**6 for part in sorted(out.glob("part-*"))],
+        log.read_text().count(" is gone"),
+    )
+    figures = {"seconds": run.seconds, "parts_MB": sizes, "peak_MB": run.peak // 10**6}
+    report("1 GB into 200 MB parts", **figures, target="no restart at 1 GB", met=not restarts)
+
+
+def main():
+    large_plan()
+    large_parts()

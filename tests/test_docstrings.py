@@ -3,10 +3,9 @@
 import doctest
 import inspect
 import json
-import tarfile
 
 import pytest
-import zstandard
+import pyarrow as pa
 
 import etl
 from tests import commands
@@ -27,9 +26,9 @@ def folder(tmp_path, monkeypatch):
     for seed in range(2):
         rows = [{"text": text, "url": f"https://example.org/{n}"} for n, text in enumerate(documents(125, seed))]
         lines = "".join(json.dumps(row) + "\n" for row in rows)
-        (tmp_path / f"corpus/{seed}.jsonl.zst").write_bytes(zstandard.compress(lines.encode()))
+        (tmp_path / f"corpus/{seed}.jsonl.zst").write_bytes(pa.compress(lines.encode(), "zstd"))
     archive = commands.prepare("reshard", tmp_path, None)[1]
-    (tmp_path / "huge.tar.zst").write_bytes(zstandard.compress(archive.read_bytes()))
+    (tmp_path / "huge.tar.zst").write_bytes(pa.compress(archive.read_bytes(), "zstd"))
     commands.prepare("images", tmp_path, None)
     return tmp_path
 

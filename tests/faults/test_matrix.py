@@ -36,7 +36,7 @@ def test_a_stage_gives_the_same_counts_in_every_sink_and_the_same_bytes_after_fa
     if sink in ("budget", "mix"):
         assert summary.tokens == {"budget": 1500, "mix": 2500}[sink]
     else:
-        copies = {"duplicate": 2} if stage in ("deduplicate", "all") else {}
+        copies = {"deduplicate": {"near_duplicate": 2}, "all": {"duplicate": 2}}.get(stage, {})
         assert (summary.rows.read, summary.rows.rejected) == (53, {"missing_text": 1, **copies})
         assert summary.rows == undisturbed(stage, "parts")[0].rows
 
@@ -49,7 +49,7 @@ def test_a_stage_gives_the_same_counts_in_every_sink_and_the_same_bytes_after_fa
     assert skipping.complete and len(skipping.skipped) == 1
 
     (tmp_path / "poisoned").unlink()
-    fault = {"kind": "kill_driver", "moment": "after", "step": "receipt", "spare": True}
+    fault = {"kind": "kill_driver", "moment": "after", "step": "receipt", "spare": False}
     (tmp_path / "fault.json").write_text(json.dumps(fault))
     status, log = drivers.call(matrix.run_on, arguments, tmp_path).wait()
     assert status == -signal.SIGKILL, log

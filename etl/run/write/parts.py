@@ -30,7 +30,7 @@ from etl.run.write.draw import Supply, Target, draw
 from etl.run.write.feed import Feed
 from etl.run.write.formats import PartFormat, StagedFormat
 from etl.run.write.job import FrameJob, sides_pattern
-from etl.run.write.passes import Passes
+from etl.run.write.passes import PARTITION_BYTES, Passes
 from etl.run.write.pieces import Piece, by_side
 from etl.run.write.tables import conform, figures_of
 
@@ -127,14 +127,15 @@ class PartsJob(FrameJob):
         pipeline = supplies[0].pipeline
         if self.folder.single or (self.is_drawn and self._can_draw_directly and not self._stored.get("groups_draw")):
             return self._draw(run, passes, supplies, budget)
+        size = self._stored.get("part_size")
         if len(supplies) > 1 or not supplies[0].is_taken_whole:
-            pipeline = Pipeline(passes.rows_of(passes.collect(supplies, budget, "tokenize")))
+            pipeline = Pipeline(passes.rows_of(passes.collect(supplies, budget, "tokenize"), size))
         feed, writer = Feed(pipeline, run), self._writer(run, passes, [pipeline])
         units = self._units(run, feed, writer)
         feed.run(units, writer.commit, "write" if passes.count else None, "-write")
-        size, files = self._stored.get("part_size"), run.files()
-        if size and len(units) == len(feed) and max((file.bytes for file in files), default=0) > 2 * size:
-            return Outcome(["parts are larger than --part-size, since each holds at least one split of --split-size"])
+        if size and len(units) == len(feed) and max((file.bytes for file in run.files()), default=0) > 2 * size:
+            least = f"{format_size(PARTITION_BYTES)} of rows" if self.mixes_rows else "one split of --split-size"
+            return Outcome([f"parts are larger than --part-size, since each holds at least {least}"])
         return Outcome()
 
     def _writer(self, run: Run, passes: Passes, pipelines: Sequence[Pipeline]) -> _PartWriter:

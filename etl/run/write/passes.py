@@ -180,10 +180,10 @@ class Passes:
         self._end(receipts, decides_parts=False)
         return pieces_of(*receipts)
 
-    def rows_of(self, staged: StagedRows) -> dd.DataFrame:
-        """In partitions of even size, each on one side of a validation split."""
-        sides = by_side(staged.pieces)
-        partitions = [spans for side in sides for spans in row_ranges(side, self._weights(side), PARTITION_BYTES)]
+    def rows_of(self, staged: StagedRows, part_size: int | None = None) -> dd.DataFrame:
+        """In partitions of even size, each on one side of a validation split, and several to a `part_size`."""
+        sides, size = by_side(staged.pieces), min(PARTITION_BYTES, (part_size or 0) // 4 or PARTITION_BYTES)
+        partitions = [spans for side in sides for spans in row_ranges(side, self._weights(side), size)]
         return replace(staged, partitions=partitions).frame()
 
     def _weights(self, pieces: Sequence[Piece]) -> list[int]:
