@@ -28,13 +28,20 @@ if TYPE_CHECKING:
     from etl.sinks.webdataset import write_shards
     from etl.sources.read import read
     from etl.sources.shards import read_shards
+    from etl.text.chat.stage import tokenize_chats
+    from etl.text.decontaminate.stage import decontaminate
     from etl.text.dedup.stage import deduplicate
     from etl.text.quality.filters import filter_text
     from etl.text.quality.stage import filter_quality
+    from etl.text.redact.stage import redact
     from etl.text.shuffle import shuffle
     from etl.text.tokens.pack import pack
     from etl.text.tokens.tokenize import count_tokens, tokenize
     from etl.text.validation import split_validation
+    from etl.text.web.extract.stage import extract_text
+    from etl.text.web.language import filter_language
+    from etl.text.web.score import score_text
+    from etl.text.web.urls import filter_urls
 
 # Imported on first use, since Dask and pandas take a second that `etl --help` does not have.
 _HOMES = {
@@ -42,20 +49,27 @@ _HOMES = {
     "cluster": "run.cluster.connect",
     "convert_images": "images.stages",
     "count_tokens": "text.tokens.tokenize",
+    "decontaminate": "text.decontaminate.stage",
     "deduplicate": "text.dedup.stage",
-    "filter_quality": "text.quality.stage",
+    "extract_text": "text.web.extract.stage",
     "fetch_images": "images.stages",
+    "filter_language": "text.web.language",
+    "filter_quality": "text.quality.stage",
     "filter_rows": "own.where",
     "filter_text": "text.quality.filters",
+    "filter_urls": "text.web.urls",
     "kept": "run.graph.stage",
     "pack": "text.tokens.pack",
     "read": "sources.read",
     "read_shards": "sources.shards",
+    "redact": "text.redact.stage",
     "reshard": "jobs.reshard",
+    "score_text": "text.web.score",
     "shuffle": "text.shuffle",
     "split_validation": "text.validation",
     "step": "own.step",
     "tokenize": "text.tokens.tokenize",
+    "tokenize_chats": "text.chat.stage",
     "write_jsonl": "sinks.jsonl",
     "write_megatron": "sinks.megatron",
     "write_parquet": "sinks.parquet",
@@ -75,20 +89,27 @@ __all__ = [
     "cluster",
     "convert_images",
     "count_tokens",
+    "decontaminate",
     "deduplicate",
+    "extract_text",
     "fetch_images",
+    "filter_language",
     "filter_quality",
     "filter_rows",
     "filter_text",
+    "filter_urls",
     "kept",
     "pack",
     "read",
     "read_shards",
+    "redact",
     "reshard",
+    "score_text",
     "shuffle",
     "split_validation",
     "step",
     "tokenize",
+    "tokenize_chats",
     "write_jsonl",
     "write_megatron",
     "write_parquet",

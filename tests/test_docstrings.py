@@ -4,8 +4,8 @@ import doctest
 import inspect
 import json
 
-import pytest
 import pyarrow as pa
+import pytest
 
 import etl
 from tests import commands
