@@ -20,10 +20,12 @@ from etl.run.output import Summary
 from etl.sinks.jsonl import single_file_compression, write_jsonl
 from etl.sinks.parquet import write_parquet
 from etl.sources.read import read
+from etl.text.decontaminate.stage import MIN_WORDS, decontaminate
 from etl.text.dedup.stage import deduplicate
 from etl.text.quality.filters import filter_text
 from etl.text.quality.gopher import STOP_WORDS
 from etl.text.quality.stage import filter_quality, resolve_limits
+from etl.text.redact.stage import redact
 from etl.text.web.extract.stage import extract_text
 from etl.text.web.language import LANGUAGE, LANGUAGE_SCORE, filter_language
 from etl.text.web.score import SCORE, score_text
@@ -71,8 +73,28 @@ def clean_stages(docs: dd.DataFrame, *, storage_options: Mapping[str, Any] | Non
     docs = _judge_texts(docs, given, storage_options)
     if given.where is not None and not where_first:
         docs = filter_rows(docs, given.where)
+    if given.decontaminate:
+        docs = decontaminate(
+            docs,
+            given.decontaminate,
+            method=given.decontaminate_method or "overlap",
+            fields=given.decontaminate_fields,
+            min_words=given.decontaminate_min_words or MIN_WORDS,
+            storage_options=storage_options,
+        )
+    # Signatures must be of the text that is written, or a later --against would miss the copies of redacted texts.
+    if given.redact:
+        docs = redact(docs, given.redact)
     if given.dedup:
-        docs = deduplicate(docs, given.dedup, threshold=given.threshold, seed=given.seed)
+        docs = deduplicate(
+            docs,
+            given.dedup,
+            threshold=given.threshold,
+            seed=given.seed,
+            against=given.against,
+            keep_signatures=given.keep_signatures,
+            storage_options=storage_options,
+        )
     return docs
 
 

@@ -19,14 +19,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "extract": "fast",
         "language": "en",
         "rules": "gopher,c4,fineweb",
+        "redact": "email,ip",
         "dedup": "near",
     },
 }
 _FINEWEB_THRESHOLD, _FINEWEB_LANGUAGE_SCORE = 0.75, 0.65
-_CAN_BE_OFF = ("extract", "language", "rules", "dedup")
+_CAN_BE_OFF = ("extract", "language", "rules", "dedup", "redact")
 _NEEDS = {
     "url_column": "block_urls",
     "html_column": "extract",
+    **dict.fromkeys(("decontaminate_method", "decontaminate_fields", "decontaminate_min_words"), "decontaminate"),
+    **dict.fromkeys(("against", "keep_signatures"), "dedup"),
     **dict.fromkeys(("language_model", "min_language_score"), "language"),
     **dict.fromkeys(("score_label", "score_column", "min_score"), "score"),
 }
@@ -73,8 +76,27 @@ class CleanOptions:
     score_label: str | None = option(None, "The label whose probability is the score.  [default: hq]", metavar="LABEL")
     score_column: str | None = option(None, "The name of the new column.  [default: score]", metavar="NAME")
     min_score: float | None = option(None, "Reject texts with a lower score.", float)
+    decontaminate: Sequence[str] = option(
+        (), "Reject texts that hold an item of this benchmark. May be repeated.", str, multiple=True, metavar="FILE"
+    )
+    decontaminate_method: str | None = option(
+        None, "Find most of an item, or any 13 words of it.  [default: overlap]", ("overlap", "13-gram")
+    )
+    decontaminate_fields: str | Sequence[str] | None = option(
+        None, "Only these fields of a benchmark are items.", "names", metavar="FIELD,..."
+    )
+    decontaminate_min_words: int | None = option(
+        None, "Skip fields with fewer words.  [default: 10]", "positive", metavar="N"
+    )
+    redact: str | Sequence[str] | None = option(
+        None, "Put placeholders for these kinds of personal data.", "names", metavar="email,ip,secret,phone"
+    )
     dedup: str | None = option(None, "Keep only the earliest of all copies.", ("exact", "near", OFF))
     threshold: float | None = option(None, "The Jaccard similarity of a near copy.  [default: 0.8]", float)
+    against: Sequence[str] = option(
+        (), "Also reject copies of what this earlier output holds. May be repeated.", str, multiple=True, metavar="OUT"
+    )
+    keep_signatures: bool = option(False, "Store signatures with the output, for a later --against.")
     # Other commands have these flags too, so etl.cli.options declares them.
     min_chars: int = 0
     max_chars: int | None = None
