@@ -82,16 +82,21 @@ def find_files(
 
 
 def search(
-    inputs: Inputs, wanted: Callable[[str], bool], kinds: str, options: Mapping[str, Any] | None = None
+    inputs: Inputs,
+    wanted: Callable[[str], bool],
+    kinds: str,
+    options: Mapping[str, Any] | None = None,
+    hidden: Callable[[str], bool] | None = None,
 ) -> Found:
     """The files that `inputs` name, each once: in the order given, and sorted within a folder or a glob.
 
-    A folder or a glob gives the files that `wanted` accepts by name. `kinds` describes those for a message.
+    A folder or a glob gives the files that `wanted` accepts by name, unless their path from there is `hidden`.
+    `kinds` describes those for a message.
     """
     files: list[InputFile] = []
     passed: list[InputFile] = []
     for place in as_locations(inputs, options):
-        found = _expand(place, wanted)
+        found = _expand(place, wanted, hidden or is_hidden)
         if place.is_local and not any(found) and not glob.has_magic(place.url) and not os.path.lexists(place.url):
             raise InputError(f"There is no file or folder {place}. Check the path.")
         require_data(found, str(place), kinds)
@@ -168,30 +173,30 @@ def is_hidden(path: str) -> bool:
     return any(part.startswith((".", "_")) or part.endswith(".etl") for part in path.split("/"))
 
 
-def _expand(place: Location, wanted: Callable[[str], bool]) -> Found:
+def _expand(place: Location, wanted: Callable[[str], bool], hidden: Callable[[str], bool]) -> Found:
     # A name that exists is taken as it is, even with brackets in it.
     if entry := place.stat():
         return Found([InputFile(place, *entry)], [])
-    found = _below(place, wanted, str(place))
+    found = _below(place, wanted, hidden, str(place))
     if any(found) or not glob.has_magic(place.url):
         return found
     fixed = place.url[: min(place.url.find(mark) for mark in "*?[" if mark in place.url)].rfind("/") + 1
     spells_the_name = not glob.has_magic(place.url.rpartition("/")[2])
     for location, entry in place.glob():
-        is_shown = not is_hidden(location.url[fixed:]) or is_hidden(place.url[fixed:])
+        is_shown = not hidden(location.url[fixed:]) or hidden(place.url[fixed:])
         if entry is not None:
             is_taken = is_shown and (spells_the_name or wanted(location.name))
             (found.files if is_taken else found.passed).append(InputFile(location, *entry))
         elif is_shown and "**" not in place.url:
-            inside = _below(location, wanted, "")
+            inside = _below(location, wanted, hidden, "")
             found.files.extend(inside.files)
             found.passed.extend(inside.passed)
     return found
 
 
-def _below(folder: Location, wanted: Callable[[str], bool], named: str) -> Found:
+def _below(folder: Location, wanted: Callable[[str], bool], hidden: Callable[[str], bool], named: str) -> Found:
     listing = folder.listing()
-    found = {name: entry for name, entry in listing.items() if wanted(name) and not is_hidden(name)}
+    found = {name: entry for name, entry in listing.items() if wanted(name) and not hidden(name)}
     roots = [name.removesuffix(".etl/job.json") for name in listing if f"/{name}".endswith("/.etl/job.json")]
     unfinished = [
         folder / root

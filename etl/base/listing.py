@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from etl.base import local
 from etl.base.native_s3 import native_store
 from etl.base.retry import explained
 from etl.base.storage import Location
+from etl.base.streams import folders
 
 _PAGE = 1000
 
@@ -29,7 +29,7 @@ def walk(folder: Location, *, ordered: bool = True) -> Iterator[tuple[str, int]]
         yield from ((name, entry.size) for name, entry in folder.listing().items())
     else:
         with explained(f"list {folder}"):
-            found = local.walk(folder.url, ordered=ordered)
+            found = folders.walk(folder.url, ordered=ordered)
             yield from ((name, status.st_size) for name, status in found if stat.S_ISREG(status.st_mode))
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
@@ -27,7 +28,11 @@ ABOUT = "_about"
 SPLIT, TRAIN, VALIDATION = "_split", "train", "validation"
 """A row's side of a validation split, and the two sides. A sink writes a folder for each."""
 BOOKKEEPING = (*LEDGER.names, ABOUT, TOKENS, CUT, SPLIT)
+LATE_FIELDS = "_late_fields"
+"""A JSON object of the fields that no other column could take. Unlike the above it is data, which sinks write."""
 DROPPED_BY_USER = "dropped_by_user"
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
@@ -167,9 +172,31 @@ def require_tokens(schema: pa.Schema) -> None:
         raise UsageError(f"input_ids is declared as {kind}, not as Arrow lists of integers. Read it with etl.read.")
 
 
-def no_such_column(where: str, name: str, present: Sequence[str], option: str = "--text-column") -> InputError:
-    shown = [column for column in present if column not in BOOKKEEPING]
-    usual = (name.lower(), "text", "content", "body", "document")
-    guess = next((column for wanted in usual for column in shown if column.lower() == wanted), "NAME")
-    advice = f"Pass {option} {guess}." if option == "--text-column" else f"Check {option}."
+def no_such_column(
+    where: str, name: str, present: Sequence[str], option: str = "--text-column", guess: str | None = None
+) -> InputError:
+    shown = [column for column in present if column not in (*BOOKKEEPING, LATE_FIELDS)]
+    advice = f"Check {option}."
+    if option == "--text-column":
+        advice = f"Pass {option} {guess or likely_text_column(name, shown)}."
     return InputError(f"{where} has no column {name!r} (it has: {', '.join(shown[:30]) or 'none'}). {advice}")
+
+
+def likely_text_column(missing: str, present: Sequence[str]) -> str:
+    """Which of the `present` names or paths the user may have meant, or else NAME."""
+    usual = (missing.lower(), "text", "content", "body", "document")
+    return next((name for wanted in usual for name in present if name.lower().rpartition(".")[2] == wanted), "NAME")
+
+
+def with_late_fields(record: dict[str, Any]) -> dict[str, Any]:
+    """Put the JSON text in `_late_fields` back among a record's own fields, as `msgspec.Raw`.
+
+    A value that a later step set stays.
+    """
+    late = record.pop(LATE_FIELDS, None)
+    for name, value in _decode_fields(late).items() if late is not None else ():
+        present = record.get(name)
+        # A column of strings holds any other value as its JSON text.
+        if present is None or (type(present) is str and present.encode() == bytes(value)):
+            record[name] = value
+    return record

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar, cast
 
-from etl.base import local
 from etl.base.errors import StorageError, UsageError
 from etl.base.retry import explained, is_timeout, retried, timeout_seconds
 from etl.base.secrets import public_url
+from etl.base.streams import folders
 from etl.base.streams.ranges import RemoteFile, changed
 from etl.base.uploads import LocalUpload, RemoteUpload
 
@@ -148,7 +148,7 @@ class Location:
 
         def find(fs: Any, path: str) -> dict[str, Entry]:
             if self.is_local:
-                return {name: Entry(status.st_size, str(status.st_mtime)) for name, status in local.walk(path)}
+                return {name: Entry(status.st_size, str(status.st_mtime)) for name, status in folders.walk(path)}
             root = path.rstrip("/") + "/"
             found = _fresh(fs).find(path, detail=True).items()
             return {

@@ -82,13 +82,44 @@ seed = click.option("--seed", default=0, show_default=True, help="Decides whatev
 part_size = click.option("--part-size", type=SIZE, help="About how large an output file is, such as 512MB.")
 keep = click.option("--keep", type=NAMES, default=(), metavar="COLUMN,...", help="Columns to pass through.")
 
-READING = ("text_column", "split_size", "split", "config", "revision")
+ACCESS = ("no_sign_request", "requester_pays")
+access = together(
+    click.option(
+        "--no-sign-request", is_flag=True, help="Read S3 inputs without credentials, as from a public bucket."
+    ),
+    click.option("--requester-pays", is_flag=True, help="Accept the charges for reading S3 inputs."),
+)
+TABLES = ("names", "quoting")
+tables = together(
+    click.option("--names", type=NAMES, metavar="COLUMN,...", help="The columns of a CSV or TSV with no header."),
+    click.option(
+        "--quoting",
+        type=click.Choice(["csv", "none"]),
+        help="Whether quotes enclose values, in a table with stray ones.",
+    ),
+)
+READING = ("text_column", "document", *TABLES, "split_size", "split", "config", "revision", *ACCESS)
 reading = together(
-    click.option("--text-column", default="text", show_default=True, metavar="NAME", help="The column with the text."),
+    click.option(
+        "--text-column",
+        default="text",
+        show_default=True,
+        metavar="NAME,...",
+        help="The column with the text, or a path such as doc.body. Of several, each file uses the first that it has.",
+    ),
+    click.option(
+        "--document",
+        type=click.Choice(["line", "paragraph", "file"]),
+        default="line",
+        show_default=True,
+        help="What a row of plain text is. With file, any ending is read.",
+    ),
+    tables,
     click.option("--split-size", type=SIZE, default="16MiB", show_default=True, help="About how much one task reads."),
     click.option("--split", metavar="NAME", help="The split of a Hub data set.  [default: train]"),
     click.option("--config", metavar="NAME", help="The configuration of a Hub data set."),
     click.option("--revision", metavar="NAME", help="The branch, tag or commit of a Hub data set."),
+    access,
 )
 
 TOKENIZER = ("tokenizer", "engine", "trust_remote_code")

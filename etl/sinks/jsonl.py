@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
 import pyarrow as pa
-import zstandard
 
+from etl.base import rows
 from etl.base.errors import UsageError
 from etl.base.storage import Location, Where
+from etl.base.streams.compression import zstd
 from etl.run.output import Summary
 from etl.run.write import Frames
 from etl.sinks.parts import write_parts
@@ -27,13 +29,16 @@ class JsonLinesParts:
 
     @contextmanager
     def open(self, file: BinaryIO, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
-        packer = zstandard.ZstdCompressor(write_checksum=True).compressobj() if self.suffix.endswith(".zst") else None
+        checked: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
+        packer = zstd.ZstdCompressor(options=checked) if self.suffix.endswith(".zst") else None
         encoder, names = msgspec.json.Encoder(enc_hook=str, decimal_format="number"), schema.names
+        has_late = rows.LATE_FIELDS in names
 
         def append(table: pa.Table) -> None:
             for start in range(0, table.num_rows, _BATCH_ROWS):
                 values = zip(*map(_values, table.slice(start, _BATCH_ROWS).columns), strict=True)
-                lines = encoder.encode_lines([dict(zip(names, row, strict=True)) for row in values])
+                records = [dict(zip(names, row, strict=True)) for row in values]
+                lines = encoder.encode_lines(list(map(rows.with_late_fields, records)) if has_late else records)
                 file.write(packer.compress(lines) if packer else lines)
 
         yield append
@@ -77,8 +82,33 @@ def single_file_compression(out: Where) -> str | None:
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
-    values: list[Any] = column.to_pylist()
+    try:
+        values: list[Any] = column.to_pylist()
+    except (OverflowError, ValueError):
+        values = list(map(_value, column))
     if isinstance(column.type, pa.JsonType):
         # Outside a string a line break is only white space, and inside one it is escaped.
         return [None if value is None else msgspec.Raw(value.replace("\n", " ").replace("\r", " ")) for value in values]
     return values
+
+
+def _value(scalar: pa.Scalar) -> Any:
+    """A time that Python cannot hold, such as one past the year 9999, becomes ISO 8601 text."""
+    try:
+        return scalar.as_py()
+    except (OverflowError, ValueError):
+        kind = scalar.type
+        if pa.types.is_struct(kind):
+            return {name: _value(item) for name, item in scalar.items()}
+        if pa.types.is_nested(kind):
+            return list(map(_value, scalar.values))
+        if pa.types.is_duration(kind):
+            seconds, rest = divmod(abs(scalar.value), per := 1000 ** ("s", "ms", "us", "ns").index(kind.unit))
+            fraction = f".{rest:0{len(str(per)) - 1}d}" if rest else ""
+            return f"{'-' * (scalar.value < 0)}PT{seconds}{fraction}S"
+        if pa.types.is_time(kind):
+            return scalar.cast(pa.string()).as_py()
+        if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
+            raise
+        unit: Any = kind.unit if pa.types.is_timestamp(kind) else "D" if pa.types.is_date32(kind) else "ms"
+        return f"{np.datetime64(scalar.value, unit)}{'Z' if getattr(kind, 'tz', None) else ''}"

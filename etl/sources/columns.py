@@ -12,14 +12,17 @@ from etl.base import rows
 
 JSON = pa.json_()
 """The type of objects and of mixed values. A struct would lose the keys that a sample did not show."""
+_DEEPEST_LIST = 8
 _MISFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
-def infer(values: Sequence[Any]) -> pa.DataType:
+def infer(values: Sequence[Any], depth: int = 0) -> pa.DataType:
     """The type for a JSON field with these values."""
     kinds = {type(value) for value in values} - {type(None)}
+    if kinds == {str}:
+        return pa.string()
     if kinds == {list}:
-        item = infer([item for value in values for item in value or ()])
+        item = infer([item for value in values for item in value or ()], depth + 1) if depth < _DEEPEST_LIST else JSON
         return JSON if item == JSON else pa.list_(item)
     if dict in kinds or (len(kinds) > 1 and kinds != {int, float}):
         return JSON
@@ -39,20 +42,38 @@ def unify(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
         return None
 
 
+def parse(spelled: str) -> pa.DataType | None:
+    """The type that `str` spells so, if it is one that `infer` gives."""
+    if spelled.startswith("list<item: "):
+        item = parse(spelled.removeprefix("list<item: ").removesuffix(">"))
+        return None if item is None else pa.list_(item)
+    kinds = (pa.string(), pa.int64(), pa.uint64(), pa.float64(), pa.bool_(), pa.null(), JSON)
+    return next((kind for kind in kinds if str(kind) == spelled), None)
+
+
 def from_values(values: list[Any], kind: pa.DataType) -> tuple[pa.Array, list[int]]:
-    """A column of `kind`, and the indices of the values that it cannot hold, which become null."""
+    """A column of `kind`, and the indices of the values that it cannot hold.
+
+    Those become their JSON text in a column of strings, and null in any other.
+    """
     if kind == JSON:
         encoded = [None if value is None else msgspec.json.encode(value) for value in values]
         return pa.ExtensionArray.from_storage(JSON, pa.array(encoded, pa.string())), []
     if rows.is_text(kind):
-        texts = [v if v is None or type(v) is str else msgspec.json.encode(v).decode() for v in values]
-        return pa.array(texts, kind), []
+        others = [index for index, value in enumerate(values) if type(value) is not str and value is not None]
+        texts = values.copy() if others else values
+        for index in others:
+            texts[index] = msgspec.json.encode(values[index]).decode()
+        return pa.array(texts, kind), others
     try:
         return _exactly(values, kind), []
     except _MISFIT:
         misfits = {index for index, value in enumerate(values) if not _fits(value, kind)}
-        fitting = [pa.nulls(1, kind) if i in misfits else _exactly([v], kind) for i, v in enumerate(values)]
-        return pa.concat_arrays(fitting), sorted(misfits)
+    fitting = [None if index in misfits else value for index, value in enumerate(values)]
+    try:
+        return _exactly(fitting, kind), sorted(misfits)
+    except _MISFIT:  # each fits, but they have no type in common to be cast from
+        return pa.concat_arrays([_exactly([value], kind) for value in fitting]), sorted(misfits)
 
 
 def as_text(raw: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> tuple[Any, list[bool] | None]:
@@ -63,6 +84,38 @@ def as_text(raw: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> tuple[Any, li
         values = raw.to_pylist()
         bad = [value is not None and value.decode(errors="replace").encode() != value for value in values]
         return pa.array([None if wrong else value for value, wrong in zip(values, bad, strict=True)], kind), bad
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """`kind` with plain types for Arrow's views, at any depth. Arrow cannot yet filter or take from those."""
+
+    def plain(field: pa.Field) -> pa.Field:
+        return field.with_type(without_views(field.type))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(map(plain, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(plain(kind.key_field), plain(kind.item_field), kind.keys_sorted)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(plain(kind.value_field), kind.list_size)
+    if pa.types.is_list(kind) or pa.types.is_list_view(kind):
+        return pa.list_(plain(kind.value_field))
+    if pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind):
+        return pa.large_list(plain(kind.value_field))
+    return pa.string() if pa.types.is_string_view(kind) else pa.binary() if pa.types.is_binary_view(kind) else kind
+
+
+def cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    # Arrow's own cast of a list view takes its offsets for those of a list, which they need not be.
+    return (
+        pa.chunked_array([pa.array(column.to_pylist(), kind)])
+        if "list_view<" in str(column.type)
+        else column.cast(kind)
+    )
 
 
 def _settled(kind: pa.DataType) -> pa.DataType:
@@ -81,6 +134,8 @@ def _exactly(values: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _fits(value: Any, kind: pa.DataType) -> bool:
+    if kind == pa.int64() and type(value) in (int, float):  # the usual misfit, which may be in every other row
+        return bool(value % 1 == 0 and -(2**63) <= value < 2**63)
     try:
         _exactly([value], kind)
     except _MISFIT:

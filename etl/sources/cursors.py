@@ -13,14 +13,15 @@ KEPT = 12
 
 
 class Cursor(Protocol):
-    position: int
+    @property
+    def position(self) -> float: ...
 
 
 _lock = threading.Lock()
 _cursors: list[tuple[Hashable, Cursor]] = []
 
 
-def take(key: Hashable, position: int) -> Any:
+def take(key: Hashable, position: float) -> Any:
     """Remove and give the cursor on `key` that is nearest before `position`, or None."""
     with _lock:
         usable = [entry for entry in _cursors if entry[0] == key and entry[1].position <= position]

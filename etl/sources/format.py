@@ -5,10 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pyarrow as pa
 
+from etl.base.errors import UsageError
 from etl.base.inputs import InputFile, Split
+
+DOCUMENTS = ("line", "paragraph", "file")
+QUOTINGS = ("csv", "none")
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,52 @@ class Estimate:
     """Whether a text column that is not among these can be called missing."""
     blocks: int | None = None
     """The number of places at which reading can begin, where there are only some."""
+    largest_block: float = 0
+    """The decoded size of the text in its largest block."""
+    has_more_fields: bool = False
+    """Whether its rows may hold fields, or values, that `schema` has no place for."""
+    text_from: str | None = None
+    """Which of the text column's names it has."""
+    marks: Sequence[tuple[int, int]] = ()
+    """For a compressed stream: stored offsets, each with the decoded offset that it reaches."""
+    note: str = ""
+    """For the summary: what in the file is not read as rows."""
+    likely_text: str | None = None
+    """A nested path that may hold the text, if no column does."""
+    advice: str = ""
+    """What else may be the cause, if it has no text column."""
 
 
+@dataclass(frozen=True)
+class Parsing:
+    """How rows are made of files, as the user chose it."""
+
+    text_names: tuple[str, ...] = ("text",)
+    """The names or nested paths that may hold the text, the preferred one first."""
+    document: str = "line"
+    names: tuple[str, ...] = ()
+    quoting: str | None = None
+    columns: frozenset[str] = frozenset()
+    """All columns of the source, once they are known."""
+    share: float = 0
+    """How many bytes a first look may decode for each stored byte, if that is more than a file's start."""
+
+    def __post_init__(self) -> None:
+        if self.document not in DOCUMENTS:
+            raise UsageError(f"--document must be one of {', '.join(DOCUMENTS)}, not {self.document!r}.")
+        if self.quoting not in (None, *QUOTINGS):
+            raise UsageError(f"--quoting must be one of {', '.join(QUOTINGS)}, not {self.quoting!r}.")
+        if len(set(self.names)) < len(self.names):
+            raise UsageError("--names has one name twice. Give each column its own.")
+
+
+@dataclass(frozen=True)
 class Format(ABC):
-    suffixes: tuple[str, ...]
+    parsing: Parsing = Parsing()
+
+    suffixes: ClassVar[tuple[str, ...]]
     """The endings of its file names, in lower case."""
-    is_cheap_to_estimate = False
+    is_cheap_to_estimate: ClassVar[bool] = False
 
     @abstractmethod
     def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:

@@ -12,9 +12,10 @@ from typing import Any
 from fsspec.utils import glob_translate
 
 from etl.base.errors import InputError, UsageError
-from etl.base.inputs import InputFile, is_hidden
+from etl.base.inputs import Found, InputFile, is_hidden, require_data
 from etl.base.retry import retried
 from etl.base.storage import Location
+from etl.sources.formats.known import KINDS
 
 # The words by which the Hub assigns a file to a split when the card does not.
 _SPLIT_WORDS = {
@@ -31,6 +32,7 @@ _FORMATS = {
     "jsonl": "json",
     "json": "json",
     "csv": "csv",
+    "arrow": "arrow",
     "txt": "text",
     "tsv": "csv",
     "ndjson": "json",
@@ -44,13 +46,9 @@ class Subset:
     revision: str | None = None
 
 
-def is_hub(location: Location) -> bool:
-    return location.is_hub
-
-
 def find_files(
     location: Location, subset: Subset, wanted: Callable[[str], bool], commit: str | None = None
-) -> tuple[list[InputFile], str]:
+) -> tuple[Found, str]:
     """The selected files at `commit`, or else at the revision's present commit, and that commit."""
     from huggingface_hub import HfApi, RepoFile, errors, parse_hf_uri
 
@@ -78,19 +76,29 @@ def find_files(
             ) from None
 
     info, entries = retried(listing, f"list {location}", location.options)
-    files = {entry.path: entry for entry in entries}
+    root = Location(f"hf://{'' if kind == 'model' else kind + 's/'}{repo}@{info.sha}", location.options)
+    files = {entry.path: InputFile(root / entry.path, entry.size, entry.blob_id) for entry in entries}
     if path in files:
-        names = [path]
-    else:
-        names = sorted(name for name in files if wanted(name) and ".etl/" not in name)
-        if path:
-            names = [name for name in _matching(names, [path, f"{path}/**"]) if is_hidden(path) or not is_hidden(name)]
-        if not path or subset.split or subset.config:
-            card = info.card_data.to_dict() if info.card_data else {}
-            names = select(names, card.get("configs") or [], subset, str(location))
-    root = f"hf://{'' if kind == 'model' else kind + 's/'}{repo}@{info.sha}"
-    found = [InputFile(Location(f"{root}/{n}", location.options), files[n].size, files[n].blob_id) for n in names]
-    return found, info.sha
+        return Found([files[path]], []), info.sha
+    configs = (info.card_data.to_dict() if info.card_data else {}).get("configs") or []
+    is_declared = any(config.get("data_files") for config in configs)
+    if not path and not is_declared and (script := f"{repo.rpartition('/')[2]}.py") in files:
+        raise InputError(
+            f"{location} gets its data through the loading script {script}, which etl does not run. Its own files may "
+            f"be only lists of URLs. Name the data's files, as in '{location}/data/*.jsonl.gz', or try the Hub's "
+            "Parquet copy with --revision refs/convert/parquet."
+        )
+    held = sorted(name for name in files if ".etl/" not in name)
+    if path:
+        held = _matching(held, [path, f"{path}/**"])
+    shown = [name for name in held if not path or is_hidden(path) or not is_hidden(name)]
+    names, meant = list(filter(wanted, shown)), shown
+    if not path or subset.split or subset.config:
+        names = select(names, configs, subset, str(location))
+        meant = select(shown, configs, subset, str(location)) if is_declared else shown
+    taken = [files[name] for name in names]
+    require_data(Found(taken, [files[name] for name in meant if not wanted(name)]), str(location), KINDS)
+    return Found(taken, [files[name] for name in sorted(set(held) - set(names))]), info.sha
 
 
 def select(names: Sequence[str], configs: Sequence[Mapping[str, Any]], subset: Subset, where: str) -> list[str]:
@@ -138,6 +146,8 @@ def _of_one_format(names: Sequence[str]) -> list[str]:
     endings = {name: _FORMATS.keys() & posixpath.basename(name).lower().split(".")[1:] for name in names}
     data = [name for name in names if posixpath.basename(name) not in _METADATA] or names
     counts = Counter(ending for name in data for ending in endings[name])
+    if counts.total() < sum(not endings[name] for name in data):  # most are archives, crawls or source files
+        return [name for name in names if not endings[name]]
     format = _FORMATS[max(_FORMATS, key=counts.__getitem__)]
     return [name for name in names if any(_FORMATS[ending] == format for ending in endings[name])]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,34 +11,26 @@ import dask.dataframe as dd
 import pyarrow as pa
 
 from etl.base import rows
-from etl.base.errors import InputError, UsageError
-from etl.base.inputs import InputFile, Inputs, Split, as_locations, distinct, find_files
+from etl.base.errors import InputError
+from etl.base.inputs import Found, InputFile, Inputs, Split, as_locations
 from etl.base.sizes import MIB, parse_size, plural
 from etl.base.storage import Location, concurrently
 from etl.run.graph import Reader, Source, Splits
 from etl.sources import columns as typing
-from etl.sources import hub, lines
-from etl.sources.format import Estimate, Format
-from etl.sources.formats.delimited import Delimited
-from etl.sources.formats.jsonl import JsonLines
-from etl.sources.formats.parquet import Parquet
+from etl.sources import finding, hub, text_names
+from etl.sources.format import Parsing
+from etl.sources.formats.known import KINDS, format_for, format_of
 from etl.sources.formats.plain import PlainText
+from etl.sources.survey import JSON_SCANNED, Estimates, Survey
 
-FORMATS: tuple[Format, ...] = (
-    Parquet(),
-    JsonLines(),
-    Delimited(),
-    PlainText(),
-)
-KINDS = "Parquet, JSON Lines, CSV, TSV or .txt"
+__all__ = ["KINDS", "Files", "format_of", "read", "reading_of"]
+
 SPLIT_SIZE = 16 * MIB
 # What a row costs in memory beyond its data, so that short rows also bound a partition.
 _ROW_BYTES = 512
 # A partition may grow to this many times the split size once its rows have their final size.
 _GROWTH = 4
 _FILES_IN_A_PARTITION = 256
-# How many files of a kind are looked into. The others are taken to be like them.
-_LOOKED_INTO, _LOOKED_INTO_ON_THE_HUB = 512, 8
 
 
 def read(
@@ -46,26 +38,37 @@ def read(
     *,
     columns: Sequence[str] | None = None,
     text_column: str = "text",
+    document: str = "line",
+    names: Sequence[str] | None = None,
+    quoting: str | None = None,
     split_size: int | str = SPLIT_SIZE,
     split: str | None = None,
     config: str | None = None,
     revision: str | None = None,
+    no_sign_request: bool = False,
+    requester_pays: bool = False,
     skip: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dd.DataFrame:
-    """A lazy dataframe over Parquet, JSON Lines and plain text: files, folders or globs, local or at any fsspec URL.
+    """A lazy dataframe over Parquet, Arrow, JSON, CSV, plain text and WARC, local or at any fsspec URL.
 
     Beside its data, each row has `_source`, `_position`, and `_reason` and `_detail` if it is rejected. Sinks write
-    rejected rows to the ledger, and none of these columns. `split`, `config` and `revision` select from a Hub data
-    set. With `skip`, a damaged file fails its own partition rather than this call.
+    rejected rows to the ledger, and none of these columns.
+
+    `text_column` may be a path such as "doc.body", or alternatives such as "text,content". `document` makes a row of
+    each "line" or "paragraph" of plain text, or of each "file" of any kind. `names` are the columns of a table with
+    no header, and `quoting` is "csv" or "none" for one with stray quotes. `split`, `config` and `revision` select
+    from a Hub data set. With `skip`, a damaged file fails its own partition rather than this call.
 
     >>> docs = etl.read("corpus/*.jsonl.zst", columns=["text", "url"])
-    >>> docs.head()
+    >>> len(docs)
+    250
     """
+    header = [name.strip() for name in names.split(",")] if isinstance(names, str) else names or ()
     asked = ReadOptions(
-        as_locations(inputs, storage_options),
-        None if columns is None else list(dict.fromkeys([columns] if isinstance(columns, str) else columns)),
-        text_column,
+        [place.with_access(no_sign_request, requester_pays) for place in as_locations(inputs, storage_options)],
+        None if columns is None else [columns] if isinstance(columns, str) else list(columns),
+        Parsing(text_names.parse(text_column), document, tuple(header), quoting),
         parse_size(split_size),
         hub.Subset(split, config, revision),
         skip,
@@ -73,89 +76,130 @@ def read(
     return Files.find(asked).frame()
 
 
-def format_of(name: str) -> Format | None:
-    return next((format for format in FORMATS if name.lower().endswith(format.suffixes)), None)
+def reading_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments with which `read` gives the rows that a job with these stored `options` read."""
+    parsing = {name: options[name] for name in ("document", "names", "quoting") if name in options}
+    return {"text_column": options.get("text_columns") or options.get("text_column", "text"), **parsing}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     places: Sequence[Location]
     columns: Sequence[str] | None
-    text_column: str
+    parsing: Parsing
     split_size: int
     subset: hub.Subset
     skip: bool
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """The commit to stay at, for each input on the Hub."""
+    side_files: Collection[str] = ()
+    scanned: int = JSON_SCANNED
+
+    def survey(self, files: Sequence[InputFile]) -> tuple[Survey, Estimates]:
+        """The text column is called by the first of its names, unless a column's own name is that whole list."""
+        whole, *listed = self.parsing.text_names
+        survey = self._survey(self.parsing, listed[0] if listed else whole)
+        estimates = survey.estimates(files, self.scanned)
+        if listed and any(estimate.text_from == whole for estimate in estimates.values()):
+            survey = self._survey(replace(self.parsing, text_names=(whole,)), whole)
+            estimates = survey.estimates(files, self.scanned)
+        return survey, estimates
+
+    def _survey(self, parsing: Parsing, text_column: str) -> Survey:
+        named = (text_column if name == parsing.text_names[0] else name for name in self.columns or ())
+        return Survey(parsing, text_column, None if self.columns is None else list(dict.fromkeys(named)), self.skip)
 
 
 @dataclass(frozen=True)
 class Files(Source):
     asked: ReadOptions
+    survey: Survey
     label: str
     files: Sequence[InputFile]
+    passed: Sequence[InputFile] = field(repr=False)
     schema: pa.Schema
-    estimates: Mapping[str, Estimate] = field(repr=False)
-    """One for each file. A file that was not looked into has an estimate without columns."""
+    estimates: Estimates = field(repr=False)
     commits: Mapping[str, str]
     text_column: str | None = None
     row_bytes: int = _ROW_BYTES
     grouped: bool = True
 
     @classmethod
-    def find(cls, asked: ReadOptions, pins: Mapping[str, str] | None = None) -> Files:
-        files, commits = _list(asked, pins or {})
-        estimates = _estimate(files, asked)
-        source = cls(
-            asked,
-            ", ".join(map(str, asked.places)),
-            files,
-            _schema(files, estimates, asked),
-            estimates,
-            commits,
-            asked.text_column,
-        )
-        if asked.columns is None:
-            return source
-        for column in asked.columns:
-            source.require(column, "--text-column" if column == asked.text_column else "--keep")
-        return replace(source, schema=pa.schema(source.schema.field(name) for name in asked.columns))
+    def find(cls, asked: ReadOptions) -> Files:
+        selection = finding.Selection(asked.parsing.document == "file", asked.side_files)
+        (files, passed), commits = finding.find(asked.places, selection, asked.subset, asked.pins)
+        survey, estimates = asked.survey(files)
+        schema, label = survey.schema(files, estimates), ", ".join(map(str, asked.places))
+        source = cls(asked, survey, label, files, passed, schema, estimates, commits, survey.text_column)
+        if survey.columns is None:
+            return source._with_late_fields()
+        for column in survey.columns:
+            is_text = column == survey.text_column
+            if not is_text and column not in schema.names and (kind := survey.late_type(column, files, estimates)):
+                source = replace(source, schema=source.schema.append(pa.field(column, kind)))
+            source.require(column, "--text-column" if is_text else "--keep")
+        return replace(source, schema=pa.schema(source.schema.field(name) for name in survey.columns))
 
     @property
-    def surveys(self) -> Mapping[str, Estimate]:
+    def surveys(self) -> Estimates:
         return self.estimates
 
     def options(self) -> dict[str, Any]:
+        parsing = self.survey.parsing
+        chosen = {
+            "text_columns": parsing.text_names[0] != self.text_column and parsing.text_names[0],
+            "document": parsing.document != "line" and parsing.document,
+            "names": list(parsing.names),
+            "quoting": parsing.quoting,
+        }
         subset = {**vars(self.asked.subset), "commits": dict(self.commits)} if self.commits else {}
-        return {"text_column": self.text_column, "split_size": self.asked.split_size, **subset}
+        options = {"text_column": self.text_column, "split_size": self.asked.split_size, **subset}
+        return options | {name: value for name, value in chosen.items() if value}
 
     def notes(self) -> list[str]:
-        others = {file.folder for file in self.files if not isinstance(_format(file), PlainText)} - {""}
-        stray = [file.name for file in self.files if file.folder in others and isinstance(_format(file), PlainText)]
-        if not stray:
-            return []
-        return [
-            f"each line of {plural(len(stray), '.txt file')} among other formats is a row, such as those of "
-            f"{stray[0]}; to leave such files out, name the inputs with a glob"
-        ]
+        notes = Found([], list(self.passed)).notes()
+        if remarks := [estimate.note for estimate in self.estimates.values() if estimate.note]:
+            notes.append(remarks[0] + (f", and so in {plural(len(remarks) - 1, 'other file')}" if remarks[1:] else ""))
+        is_plain = {file.name: isinstance(format_for(file, self.survey.parsing), PlainText) for file in self.files}
+        others = {file.folder for file in self.files if not is_plain[file.name]} - {""}
+        if stray := [file.name for file in self.files if file.folder in others and is_plain[file.name]]:
+            notes.append(
+                f"each {self.survey.parsing.document} of {plural(len(stray), '.txt file')} among other formats is a "
+                f"row, such as those of {stray[0]}; to leave such files out, name the inputs with a glob"
+            )
+        return notes
 
     def as_planned(self, options: Mapping[str, Any]) -> Source:
         pins = {place: commit for place, commit in options.get("commits", {}).items() if place in self.commits}
         if options.get("revision") != self.asked.subset.revision or all(self.commits[p] == pins[p] for p in pins):
             return self
-        return replace(Files.find(self.asked, pins), row_bytes=self.row_bytes, grouped=self.grouped)
+        return replace(Files.find(replace(self.asked, pins=pins)), row_bytes=self.row_bytes, grouped=self.grouped)
 
     def require(self, column: str, option: str) -> None:
-        for file in self.files:
+        may_skip = self.asked.skip and column in self.schema.names
+        # Other columns may be in some files only, but a file without text is a mistake.
+        for file in self.files if option == "--text-column" and not may_skip else ():
             estimate = self.estimates[file.name]
-            # Other columns may be in some files only, but a file without text is a mistake.
-            lacks = estimate.is_certain and estimate.rows and column not in estimate.schema.names
-            if lacks and option == "--text-column" and not (self.asked.skip and column in self.schema.names):
-                error = rows.no_such_column(file.name, column, estimate.schema.names, option)
-                if other := next((f for f in self.files if column in self.estimates[f.name].schema.names), None):
-                    error = InputError(f"{error} Give it a job of its own, since {other.name} does have {column!r}.")
-                raise error
+            if estimate.is_certain and estimate.rows and column not in estimate.schema.names:
+                raise self._without_text(file, column)
         if not self.schema.names:
             raise InputError(f"{self.files[0].name} holds no rows that can be read. Check the input.")
         super().require(column, option)
+
+    def _without_text(self, file: InputFile, column: str) -> InputError:
+        estimate = self.estimates[file.name]
+        if other := next((each for each in self.files if column in self.estimates[each.name].schema.names), None):
+            guess = rows.likely_text_column(column, estimate.schema.names)
+            error = rows.no_such_column(file.name, column, estimate.schema.names, guess=f"{column},{guess}")
+            return InputError(f"{error} Then each file uses the first name that it has: {other.name} has {column!r}.")
+        error = rows.no_such_column(file.name, column, estimate.schema.names, guess=estimate.likely_text)
+        return InputError(f"{error} {estimate.advice}".rstrip())
+
+    def _with_late_fields(self) -> Files:
+        """With a column for what a look at part of the JSON may have missed."""
+        if rows.LATE_FIELDS in self.schema.names or not any(each.has_more_fields for each in self.estimates.values()):
+            return self
+        return replace(self, schema=self.schema.append(pa.field(rows.LATE_FIELDS, typing.JSON)))
 
     def with_row_bytes(self, size: int) -> Source:
         return replace(self, row_bytes=max(self.row_bytes, size))
@@ -171,7 +215,7 @@ class Files(Source):
                 continue
             estimate = self.estimates[file.name]
             load = max(estimate.bytes, estimate.rows * self.row_bytes / _GROWTH) / self.asked.split_size
-            splits = _format(file).cut(file, estimate, max(1, math.ceil(load)))
+            splits = format_for(file, self.survey.parsing).cut(file, estimate, max(1, math.ceil(load)))
             if load > 1 or not self.grouped:
                 partitions += ([split] for split in splits)
                 room = 0
@@ -184,12 +228,14 @@ class Files(Source):
         return [tuple(splits) for splits in partitions]
 
     def reader(self) -> Reader:
-        return _ReadFiles(self.schema, self.asked.text_column)
+        parsing = replace(self.survey.parsing, columns=frozenset(self.schema.names))
+        return _ReadFiles(self.schema, parsing, self.survey.text_column)
 
 
 @dataclass(frozen=True)
 class _ReadFiles:
     schema: pa.Schema
+    parsing: Parsing
     text_column: str
 
     def __call__(self, splits: Splits, columns: list[str]) -> pa.Table:
@@ -197,88 +243,7 @@ class _ReadFiles:
         order = [*columns, *rows.LEDGER.names]
 
         def one(split: Split) -> pa.Table:
-            return _format(split.file).read(split, schema, self.text_column).select(order)
+            return format_for(split.file, self.parsing).read(split, schema, self.text_column).select(order)
 
         tables = concurrently(one, splits, local=all(split.file.location.is_local for split in splits))
         return pa.concat_tables(tables or [rows.with_ledger(schema.empty_table())])
-
-
-def _format(file: InputFile) -> Format:
-    if format := format_of(file.name):
-        return format
-    raise InputError(
-        f"Cannot tell the format of {file.name} from its name. It must end in .parquet, or in .jsonl, .ndjson, "
-        ".json, .csv, .tsv or .txt with .gz, .zst or nothing after that."
-    )
-
-
-def _list(asked: ReadOptions, pins: Mapping[str, str]) -> tuple[list[InputFile], dict[str, str]]:
-    def wanted(name: str) -> bool:
-        return format_of(name) is not None
-
-    if asked.subset != hub.Subset() and not any(map(hub.is_hub, asked.places)):
-        raise UsageError("--split, --config and --revision apply only to an input such as hf://datasets/OWNER/NAME.")
-    files: list[InputFile] = []
-    commits = {}
-    for place in asked.places:
-        if hub.is_hub(place):
-            found, commits[str(place)] = hub.find_files(place, asked.subset, wanted, pins.get(str(place)))
-            if not found:
-                raise InputError(f"Found no {KINDS} files at {place}. Check the path, --config and --split.")
-        else:
-            found = find_files(place, wanted, KINDS)
-        files += found
-    return distinct(files), commits
-
-
-def _estimate(files: Sequence[InputFile], asked: ReadOptions) -> dict[str, Estimate]:
-    def look(file: InputFile) -> Estimate | None:
-        try:
-            return _format(file).estimate(file, asked.columns, asked.text_column)
-        except InputError:
-            if not asked.skip:
-                raise
-            return None
-
-    kinds: dict[tuple[Format, str], list[InputFile]] = {}
-    for file in files:
-        kinds.setdefault((_format(file), lines.compression_of(file.name)), []).append(file)
-    estimates: dict[str, Estimate] = {}
-    for (format, _), alike in kinds.items():
-        local = all(file.location.is_local for file in alike)
-        limit = _LOOKED_INTO_ON_THE_HUB if hub.is_hub(alike[0].location) else _LOOKED_INTO
-        chosen = alike if local and format.is_cheap_to_estimate else alike[:: math.ceil(len(alike) / limit)]
-        looked = zip(chosen, concurrently(look, chosen, local=local), strict=True)
-        seen = {file: estimate for file, estimate in looked if estimate}
-        stored = max(1, sum(file.size for file in seen))
-        size, count = sum(s.bytes for s in seen.values()) / stored, sum(s.rows for s in seen.values()) / stored
-        blocks = sum(estimate.blocks or 0 for estimate in seen.values()) / stored
-        for file in alike:
-            guess = Estimate(
-                pa.schema([]), size * file.size, max(1, count * file.size), False, round(blocks * file.size)
-            )
-            estimates[file.name] = seen.get(file, guess)
-    return estimates
-
-
-def _schema(files: Iterable[InputFile], estimates: Mapping[str, Estimate], asked: ReadOptions) -> pa.Schema:
-    kinds: dict[str, dict[pa.DataType, InputFile]] = {}
-    for file in files:
-        for column in estimates[file.name].schema:
-            if column.name not in rows.BOOKKEEPING:
-                kinds.setdefault(column.name, {}).setdefault(column.type, file)
-            elif asked.columns is None or column.name in asked.columns:
-                raise InputError(
-                    f"{file.name} has a column {column.name}, a name that etl uses for its own records. "
-                    "Rename it, or leave it out with etl.read's columns."
-                )
-    fields = []
-    for name, found in kinds.items():
-        kind = typing.unify(found)
-        if kind is None and all(isinstance(_format(file), JsonLines) for file in found.values()):
-            kind = typing.JSON
-        if kind is None and (asked.columns is None or name in asked.columns):
-            clash = ", and ".join(f"{kind} in {file.name}" for kind, file in list(found.items())[:3])
-            raise InputError(f"Column {name!r} is {clash}. Read these files apart, or leave the column out.")
-        fields.append((name, kind or pa.null()))
-    return pa.schema(fields)

@@ -122,13 +122,6 @@ def test_values_pass_through_unchanged(tmp_path, client):
     assert (tmp_path / "again.jsonl").read_text() == (tmp_path / "out.jsonl").read_text()
 
 
-def test_a_late_value_of_another_type_is_rejected_rather_than_changed(tmp_path):
-    late = [{"text": "x", "n": value} for value in (1.5, "007", 3)]
-    table = load(write_jsonl(tmp_path / "a.jsonl", [{"text": "y" * 200, "n": 1}] * 1000 + late))
-    assert table["_reason"].to_pylist()[-3:] == ["bad_field", "bad_field", None]
-    assert table["n"].to_pylist()[-4:] == [1, None, None, 3]
-
-
 @pytest.mark.parametrize("suffix", [".gz", ".zst"])
 @pytest.mark.parametrize("lost", [1, 5000])
 def test_a_compressed_file_cut_short_fails_and_is_named(tmp_path, suffix, lost):
@@ -143,8 +136,6 @@ def test_a_compressed_file_cut_short_fails_and_is_named(tmp_path, suffix, lost):
     ("name", "data", "message"),
     [
         ("a.parquet", b"not parquet at all", "Cannot read .*a.parquet as Parquet"),
-        ("a.json", b'[\n  {"text": "a"}\n]', "one JSON document"),
-        ("a.json", b'[{"text": "a"},\n{"text": "b"}]', "one JSON document"),
         ("a.txt", "hello".encode("utf-16"), "is UTF-16"),
         ("a.jsonl.gz", CLEAN, "is damaged"),
         ("a.docx", b"x", "Cannot tell the format"),
@@ -166,9 +157,8 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch, suffix, before)
 
 
 def test_a_missing_column_names_the_file_and_the_likely_fix(tmp_path, small):
-    pq.write_table(pa.table({"text": ["a"]}), tmp_path / "a.parquet")
     pq.write_table(pa.table({"url": ["u"], "content": ["a"]}), tmp_path / "b.parquet")
-    message = r"b.parquet has no column 'text' \(it has: url, content\). Pass --text-column content."
+    message = r"b.parquet has no column 'text' \(it has: url, content\). Pass text_column='content'."
     with pytest.raises(etl.InputError, match=message):
         etl.tokenize(etl.read(tmp_path), small)
     with pytest.raises(etl.InputError, match=message):
@@ -274,7 +264,7 @@ def test_a_column_with_a_reserved_name_is_refused_rather_than_lost(tmp_path):
 def test_files_with_different_text_columns_are_both_named(tmp_path):
     pq.write_table(pa.table({"text": ["a"]}), tmp_path / "a.parquet")
     pq.write_table(pa.table({"content": ["b"]}), tmp_path / "b.parquet")
-    with pytest.raises(etl.InputError, match=r"b.parquet has no column 'text' .*job of its own, since .*a.parquet"):
+    with pytest.raises(etl.InputError, match=r"b.parquet has no column 'text' .*text,content.*a.parquet has"):
         etl.read(tmp_path, columns=["text"])
 
 

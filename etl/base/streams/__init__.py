@@ -1,1 +1,1 @@
-"""Bytes on their way in: ranges of remote files, and compressed streams."""
+"""What arrives piece by piece: ranges of remote files, compressed streams and the entries of local folders."""

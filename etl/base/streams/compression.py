@@ -17,6 +17,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+__all__ = ["ENDINGS", "Decoder", "DecodingError", "codec_of", "zstd"]
+
 ENDINGS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".bz2": "bzip2"}
 _SIGNATURES = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),

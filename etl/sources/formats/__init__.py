@@ -1,1 +1,1 @@
-"""The formats that `etl.read` knows. Each is a `Format`, listed in `etl.sources.read.FORMATS`."""
+"""The formats that `etl.read` knows. Each is a `Format`, listed in `known.FORMATS`."""

@@ -1,156 +1,214 @@
-"""CSV and TSV with a header.
-
-A quoted value may hold line breaks, so no byte tells by itself whether a row begins there. A split therefore owns the
-rows that its bytes complete, and a reader passes over what lies before it, once for each worker.
-"""
+"""CSV and TSV."""
 
 from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, islice
 
 import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import InputError
 from etl.base.inputs import InputFile, Split
-from etl.base.sizes import MIB
+from etl.base.sizes import MIB, plural
 from etl.sources import columns as typing
-from etl.sources import cursors, lines
-from etl.sources.format import Estimate, Format
+from etl.sources import lines
+from etl.sources.format import Estimate, Parsing
+from etl.sources.formats import records
 
 Record = tuple[int, list[bytes]]
 """Where a row starts in the decoded file, and its values."""
 
 ROW_LIMIT = 16 * MIB
-_STRIDE = 2 * MIB
+NO_HEADER = "If its first line is a title, remove that. If it has no header, name its columns with --names."
+_TITLE_LINES = 20
+_SEPARATOR_LINE = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=([^"\r\n])"?[,;\t]*[\r\n]+', re.IGNORECASE)  # as Excel reads it
+_FILLED_LINE = re.compile(rb"(?=[ \t,;|]*+[^\s,;|])[^\r\n]++")
+_ANY_ROW = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
 _UNQUOTED_ROW = re.compile(rb'([^"\r\n]*+)(?:\r\n|\n|\r|\Z)')
 # Only numbers that lose nothing by becoming one: not 007, and no whole number past a double's precision.
 _WHOLE = re.compile(rb"0|-?[1-9][0-9]{0,18}")
 _REAL = re.compile(rb"-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,2})?|nan|inf)", re.IGNORECASE)
 
 
-class Delimited(Format):
+class Delimited(records.TextFormat):
     suffixes = lines.with_compressions(".csv", ".tsv")
 
     def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
         first, size = lines.head(file)
-        header = _header(file)
-        records, _ = split_records(first.data, 0, header.delimiter, final=len(first.data) >= size)
-        sound = [values for _, values in records[1:] if header.fits(values)]
+        header = _header(file, self._settings, text_column)
+        found, _ = _Rows(file, header.delimiter, self.parsing.quoting).split(first.data, 0, len(first.data) >= size)
+        sound = [values for offset, values in found if offset > header.offset and header.fits(values)]
         schema = pa.schema(
             (name, pa.string() if name == text_column else _infer([values[index] for values in sound]))
             for name, index in header.places.items()
         )
-        return Estimate(schema, size, size / lines.shortest_mean_line(file, first) if schema else 0, is_certain=True)
-
-    def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
-        return [split._replace(sequential=pieces > 1) for split in lines.cut(file, estimate.bytes, pieces)]
+        count = size / lines.shortest_mean_line(file, first) if schema else 0
+        note = f"the lines above the header were passed over in {file.name}" if header.has_title else ""
+        advice = "" if self.parsing.names else NO_HEADER
+        return Estimate(schema, size, count, True, blocks=1, text_from=header.text_from, note=note, advice=advice)
 
     def read(self, split: Split, schema: pa.Schema, text_column: str) -> pa.Table:
-        file, header = split.file, _header(split.file)
+        file, header = split.file, _header(split.file, self._settings, text_column)
         if text_column in schema.names and header.places and text_column not in header.places:
-            raise InputError(str(rows.no_such_column(file.name, text_column, list(header.places))), file.name)
-        key = ("delimited", file.location.url, file.version)
-        cursor = cursors.take(key, split.start) or _Cursor(file, header.delimiter)
-        while cursor.position < split.start:
-            cursor.advance(min(split.start, cursor.position + _STRIDE))
-        records = [record for record in cursor.advance(split.stop) if record[0] != header.offset]
-        if split.stop < file.size:
-            cursors.keep(key, cursor)
-        return _table(file, header, records, schema)
+            raise InputError(
+                f"{rows.no_such_column(file.name, text_column, list(header.places))} {NO_HEADER}", file.name
+            )
+        settings = (header.delimiter, self.parsing.quoting)
+        found = records.read(split, _Rows(file, *settings), settings)
+        return _table(file, header, [row for row in found if row[0] > header.offset], schema)
+
+    @property
+    def _settings(self) -> Parsing:
+        return Parsing(self.parsing.text_names, names=self.parsing.names, quoting=self.parsing.quoting)
 
 
-def split_records(data: bytes, offset: int, delimiter: bytes, final: bool) -> tuple[list[Record], int]:
-    """The rows in whole lines of `data` that are not blank, and where the first undecided one starts.
+class _Rows(records.Splitter[list[bytes]]):
+    """Rows that are not blank. Quotes count where they enclose a whole value, and any other is text.
 
-    Quotes count only where they enclose a whole value. Any other is text, as in files written with no quoting.
+    A file with such a stray quote may have been written with no quoting at all. Then a quoted value that spans lines
+    may be two more strays with whole rows between them, so without `quoting` a file that has both is refused.
     """
-    quoted, bare = _patterns(delimiter)
-    records: list[Record] = []
-    at = len(codecs.BOM_UTF8) if offset == 0 and data.startswith(codecs.BOM_UTF8) else 0
-    while (start := at) < len(data):
-        if simple := _UNQUOTED_ROW.match(data, at):
-            values, at = simple[1].split(delimiter), simple.end()
-        else:
-            values, ending = [], delimiter
-            while ending == delimiter:
-                found = quoted.match(data, at)
-                if found and found["ending"] is None and found.end() == len(data) and not final:
-                    return records, start
-                # Between tabs, quotes around both a line break and a tab are two stray ones in different rows.
-                if found and found["ending"] is not None and not (delimiter == b"\t" and _spans_rows(found["value"])):
-                    values.append(found["value"].replace(b'""', b'"').replace(b"\r\n", b"\n"))
-                else:
-                    found = bare.match(data, at)
-                    assert found is not None
-                    values.append(found["value"])
-                at, ending = found.end(), found["ending"]
-        if any(map(bytes.strip, values)):
-            records.append((offset + start, values))
-    return records, len(data)
 
+    def __init__(self, file: InputFile, delimiter: bytes, quoting: str | None) -> None:
+        super().__init__(file)
+        self._delimiter, self._quoting = delimiter, quoting
+        self._stray: int | None = None
+        self._spanning: int | None = None
 
-def _spans_rows(value: bytes) -> bool:
-    return b"\t" in value and b"\n" in value
+    def split(self, data: bytes, offset: int, final: bool) -> tuple[list[Record], int]:
+        simple_row = _ANY_ROW if self._quoting == "none" else _UNQUOTED_ROW
+        found: list[Record] = []
+        at = len(codecs.BOM_UTF8) if offset == 0 and data.startswith(codecs.BOM_UTF8) else 0
+        while (start := at) < len(data):
+            if simple := simple_row.match(data, at):
+                values, at = simple[1].split(self._delimiter), simple.end()
+            elif row := self._row_with_quotes(data, at, offset, final):
+                values, at = row
+            else:
+                return found, start
+            if any(map(bytes.strip, values)):
+                found.append((offset + start, values))
+        return found, len(data)
+
+    def refuse_long_row(self, size: int, offset: int) -> None:
+        if size > ROW_LIMIT:
+            raise self.error(
+                f"has a quote in the row at byte {offset:,} that does not close within {ROW_LIMIT // MIB} MiB. "
+                "Mend that row. If quotes are only text in this file, pass --quoting none."
+            )
+
+    def _row_with_quotes(self, data: bytes, at: int, offset: int, final: bool) -> tuple[list[bytes], int] | None:
+        """The row's values and its end, or None if it may go on after `data`."""
+        quoted, bare = _patterns(self._delimiter)
+        values, ending, place = [], self._delimiter, offset + at
+        while ending == self._delimiter:
+            found = quoted.match(data, at)
+            if found and found["ending"] is not None:
+                values.append(found["value"].replace(b'""', b'"').replace(b"\r\n", b"\n"))
+                if self._spanning is None and b"\n" in values[-1]:
+                    self._spanning = place
+            elif found and found.end() == len(data) and not final:
+                return None
+            else:
+                found = bare.match(data, at)
+                assert found is not None
+                values.append(found["value"])
+                if self._stray is None and b'"' in values[-1]:
+                    self._stray = place
+            at, ending = found.end(), found["ending"]
+        if self._quoting is None and self._stray is not None and self._spanning is not None:
+            raise self.error(
+                f"has a stray quote in the row at byte {self._stray:,}, so the quotes from the row at byte "
+                f"{self._spanning:,} may enclose one value or several rows. If quotes are only text in this file, "
+                "pass --quoting none. If they enclose values, and the file is not cut short, pass --quoting csv."
+            )
+        return values, at
 
 
 @lru_cache
 def _patterns(delimiter: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    ending = rb"(?P<ending>[%b]|\r\n|\n|\r|\Z)" % delimiter
+    mark = re.escape(delimiter)
+    ending = rb"(?P<ending>%b|\r\n|\n|\r|\Z)" % mark
     quoted = rb'%b"(?P<value>(?:[^"]++|"")*+)(?:"%b)?' % (b"" if delimiter == b"\t" else b" ?", ending)
-    return re.compile(quoted), re.compile(rb"(?P<value>[^%b\r\n]*+)%b" % (delimiter, ending))
+    return re.compile(quoted), re.compile(rb"(?P<value>[^%b\r\n]*+)%b" % (mark, ending))
 
 
 @dataclass(frozen=True)
 class _Header:
     delimiter: bytes
     offset: int
+    """The rows are those that start after this."""
     width: int
     padding: bytes
     """A space, if one follows every separator."""
     places: dict[str, int]
     """The index of each named column. One without a name, such as the index that pandas writes, is left out."""
+    text_from: str | None
+    has_title: bool
 
     def fits(self, values: Sequence[bytes]) -> bool:
         return len(values) >= self.width and not any(values[self.width :])
 
 
 @lru_cache(maxsize=64)
-def _header(file: InputFile) -> _Header:
+def _header(file: InputFile, parsing: Parsing, text_column: str) -> _Header:
     data = lines.head(file)[0].data
-    first_line = re.split(rb"[\r\n]", data.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n "), maxsplit=1)[0]
+    stated = _SEPARATOR_LINE.match(data)
     usual = b"\t" if ".tsv" in file.location.name.lower() else b","
-    delimiter = max((usual, b",", b"\t", b";", b"|"), key=re.sub(rb'"[^"]*"', b"", first_line).count)
-    offset, values = next(iter(split_records(data, 0, delimiter, final=True)[0]), (0, []))
-    names = [value.decode(errors="replace").strip() for value in values]
-    places = {name: index for index, name in enumerate(names) if name}
-    if len(places) < sum(map(bool, names)):
-        raise InputError(f"{file.name} has two columns of one name. Its first line must name each column.", file.name)
-    padding = b" " if all(value.startswith(b" ") for value in values[1:]) and values[1:] else b""
-    return _Header(delimiter, offset, max(places.values(), default=-1) + 1, padding, places)
+    delimiters = [stated[1]] if stated else list(dict.fromkeys((usual, b",", b"\t", b";", b"|")))
+    begin = stated.end() if stated else len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
+    starts = [line.start() for line in islice(_FILLED_LINE.finditer(data, begin), _TITLE_LINES)] or [begin]
 
+    def row_at(start: int, delimiter: bytes) -> list[bytes]:
+        splitter = _Rows(file, delimiter, parsing.quoting or "csv")
+        return next(iter(splitter.split(data[start : start + lines.HEAD], start, final=True)[0]), (0, []))[1]
 
-class _Cursor:
-    def __init__(self, file: InputFile, delimiter: bytes) -> None:
-        self._file, self._delimiter = file, delimiter
-        self.position, self._offset, self._rest = 0, 0, b""
+    def candidate(start: int) -> tuple[int, bytes, list[bytes]]:
+        line = re.sub(rb'"[^"]*"', b"", re.split(rb"[\r\n]", data[start:], maxsplit=1)[0])
+        delimiter = max(delimiters, key=line.count)
+        return start, delimiter, row_at(start, delimiter)
 
-    def advance(self, stop: int) -> list[Record]:
-        file = self._file
-        data = self._rest + lines.read(Split(file, self.position, stop, 0)).data
-        records, used = split_records(data, self._offset, self._delimiter, final=stop == file.size)
-        self.position, self._offset, self._rest = stop, self._offset + used, data[used:]
-        if len(self._rest) > ROW_LIMIT:
-            raise InputError(
-                f"{file.name} has a quote in the row at byte {self._offset:,} that does not close within "
-                f"{ROW_LIMIT // MIB} MiB. Mend that row.",
-                file.name,
+    if parsing.names:
+        widths = {delimiter: len(row_at(starts[0], delimiter)) for delimiter in delimiters}
+        delimiter = next((mark for mark, width in widths.items() if width == len(parsing.names)), None)
+        if delimiter is None and any(widths.values()):
+            problem = (
+                f"has {plural(max(widths.values()), 'value')} in its first row, and --names gives {len(parsing.names)}"
             )
-        return records
+            raise InputError(f"{file.name} {problem}. Name each column.", file.name)
+        offset, delimiter, names, padding = starts[0] - 1, delimiter or usual, list(parsing.names), b""
+    else:
+        offset, delimiter, values = _below_titles(map(candidate, starts), parsing.text_names)
+        names = _names_in(values)
+        padding = b" " if all(value.startswith(b" ") for value in values[1:]) and values[1:] else b""
+    if len(set(filter(None, names))) < sum(map(bool, names)):
+        raise InputError(f"{file.name} has two columns of one name in its first line. {NO_HEADER}", file.name)
+    text_from = next((name for name in parsing.text_names if name in names), None)
+    places = {text_column if name == text_from else name: index for index, name in enumerate(names) if name}
+    width = max(places.values(), default=-1) + 1
+    return _Header(delimiter, offset, width, padding, places, text_from, has_title=offset > starts[0])
+
+
+def _below_titles(
+    candidates: Iterator[tuple[int, bytes, list[bytes]]], text_names: Sequence[str]
+) -> tuple[int, bytes, list[bytes]]:
+    """The first row, or a later one that names the text column and has more filled cells than any above it."""
+    first, widest = next(candidates), 0
+    for row in chain([first], candidates):
+        names = [name.lower() for name in _names_in(row[2]) if name]
+        if len(names) > widest and any(name.lower() in names for name in text_names):
+            return row
+        widest = max(widest, len(names))
+    return first
+
+
+def _names_in(values: Sequence[bytes]) -> list[str]:
+    return [value.decode(errors="replace").strip() for value in values]
 
 
 def _infer(values: Sequence[bytes]) -> pa.DataType:
@@ -169,14 +227,14 @@ def _number(value: bytes, kind: pa.DataType) -> float | None:
     return int(whole) if _WHOLE.fullmatch(whole) and -(2**63) <= int(whole) < 2**63 else None
 
 
-def _table(file: InputFile, header: _Header, records: Sequence[Record], schema: pa.Schema) -> pa.Table:
+def _table(file: InputFile, header: _Header, found: Sequence[Record], schema: pa.Schema) -> pa.Table:
     problems = {
         index: ("bad_csv", f"{len(values)} values under {header.width} names")
-        for index, (_, values) in enumerate(records)
+        for index, (_, values) in enumerate(found)
         if not header.fits(values)
     }
     blank = [b""] * header.width
-    sound = [blank if index in problems else values for index, (_, values) in enumerate(records)]
+    sound = [blank if index in problems else values for index, (_, values) in enumerate(found)]
     data = {}
     for field in schema:
         place = header.places.get(field.name)
@@ -191,10 +249,6 @@ def _table(file: InputFile, header: _Header, records: Sequence[Record], schema: 
             data[field.name], wrong = text.cast(field.type), bad or []
             problem = ("bad_utf8", f"{field.name} is not UTF-8")
         problems = {index: problem for index, is_wrong in enumerate(wrong) if is_wrong} | problems
-    reasons: list[str | None] = [None] * len(records)
-    details = reasons.copy()
-    for index, (reason, problem_text) in problems.items():
-        start = header.delimiter.join(records[index][1])[:120].decode(errors="replace")
-        reasons[index], details[index] = reason, f"{problem_text}: {start}"
-    data |= {rows.REASON: pa.array(reasons, pa.string()), rows.DETAIL: pa.array(details, pa.string())}
-    return rows.with_ledger(pa.table(data), file.name, [offset for offset, _ in records])
+    for index, (reason, cause) in problems.items():
+        problems[index] = reason, lines.describe(header.delimiter.join(found[index][1]), cause)
+    return records.table_of(data, problems, file.name, [offset for offset, _ in found])

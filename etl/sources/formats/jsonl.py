@@ -1,10 +1,13 @@
-"""JSON Lines: an object on each line."""
+"""JSON: an object on each line, objects over several lines, or one array of them."""
 
 from __future__ import annotations
 
 import codecs
 import json
+from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -14,88 +17,206 @@ from etl.base import rows
 from etl.base.errors import InputError
 from etl.base.inputs import InputFile, Split
 from etl.sources import columns as typing
-from etl.sources import lines
-from etl.sources.format import Estimate, Format
+from etl.sources import lines, text_names
+from etl.sources.format import Estimate
+from etl.sources.formats import json_values, records
 
+Objects = list[dict[str, Any]]
+Problems = dict[int, tuple[str, str]]
+
+DEPTH_LIMIT = 200
 _decode = msgspec.json.Decoder(dict).decode
 # A file whose first rows all lack the text column is taken to have none.
 _TELLING_ROWS = 10
-_OPENING_LINES = (b"[", b"{", b"[{")
+# Among more fields than this, one in under a twentieth of the rows gets no column, which would be mostly nulls.
+_MANY_FIELDS, _RARE = 256, 0.05
+_USUAL_RATIO = 4
 
 
-class JsonLines(Format):
+class JsonLines(records.TextFormat):
     suffixes = lines.with_compressions(".jsonl", ".ndjson", ".json")
 
     def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
-        first, size = lines.head(file)
-        found = first.split()[0]
-        records, problems = _parse(found)
-        if found and (
-            found[0].strip() in _OPENING_LINES or (len(problems) == len(found) and found[0].lstrip()[:1] == b"[")
-        ):
+        allowed = int(file.size * self.parsing.share)
+        fits = self.parsing.share >= (_USUAL_RATIO if lines.compression_of(file.name) else 1)
+        wanted = max(lines.HEAD, allowed if fits else 0)
+        if spans_lines := _spans_lines(file):
+            values, size, share = records.head(json_values.JsonValues(file), wanted)
+            found, count, is_all = [value for _, value in values], len(values) / share, share == 1
+        else:
+            first, size = lines.head(file, wanted)
+            found, is_all = first.split()[0], len(first.data) >= size
+            count = size / lines.shortest_mean_line(file, first)
+            if not is_all and allowed >= 8 * lines.HEAD:
+                found += (line for sample in lines.samples(file) for line in sample.split(b"\n")[1:-1])
+        objects, problems = _parse(found)
+        if len(problems) == len(found) > 100:
             raise InputError(
-                f"{file.name} holds one JSON document, not an object on each line. "
-                "Convert it, for example with `jq -c '.[]'`.",
-                file.name,
+                f"{file.name} holds no JSON objects: {lines.describe(found[0], problems[0][1])}", file.name
             )
-        if found and len(problems) == len(found) and len(found) > 100:
-            raise InputError(f"{file.name} is not JSON Lines: {first.describe(0, found[0], problems[0][1])}", file.name)
-        names = dict.fromkeys(name for record in records for name in record)
+        used = {text_names.take_from_record(each, self.parsing.text_names, text_column) for each in objects}
+        fields = _values_by_field(objects)
+        common = [
+            name
+            for name, values in fields.items()
+            if len(fields) <= _MANY_FIELDS
+            or len(values) >= _RARE * len(objects)
+            or name in (text_column, *(columns or ()))
+        ]
         schema = pa.schema(
-            (name, pa.string() if name == text_column else typing.infer([record.get(name) for record in records]))
-            for name in names
+            (name, pa.string() if name == text_column else typing.infer(fields[name]))
+            for name in common
+            if name != rows.LATE_FIELDS
         )
-        is_telling = bool(names) and (len(first.data) >= size or len(found) - len(problems) >= _TELLING_ROWS)
-        return Estimate(schema, size, size / lines.shortest_mean_line(file, first), is_telling)
+        return Estimate(
+            schema,
+            size,
+            count,
+            is_certain=bool(fields) and (is_all or len(found) - len(problems) >= _TELLING_ROWS),
+            blocks=1 if spans_lines else None,
+            has_more_fields=not is_all or len(schema) < len(fields),
+            text_from=next((name for name in self.parsing.text_names if name in used), None),
+            likely_text=None if text_column in fields else _likely_path(objects[:_TELLING_ROWS], text_column),
+            advice=_advice_on_wrapping(objects[0]) if is_all and len(objects) == 1 else "",
+        )
 
-    def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
-        return lines.cut(file, estimate.bytes, pieces)
+    def type_of(self, name: str, split: Split) -> pa.DataType | None:
+        """The type of this field, if a row of the split has a value for it."""
+        key = msgspec.json.encode(name) if name.isascii() else b""  # any other name may be written with escapes
+        objects, _ = _parse([row for row in _rows_of(split)[0] if key in row])
+        values = [each[name] for each in objects if each.get(name) is not None]
+        return typing.unify([typing.infer(values)]) if values else None
 
     def read(self, split: Split, schema: pa.Schema, text_column: str) -> pa.Table:
-        block = lines.read(split)
-        found, offsets, indices = block.split()
-        records, problems = _parse(found)
+        found, offsets, numbers = _rows_of(split)
+        objects, problems = _parse(found)
+        data = self._columns(objects, problems, schema, text_column)
+        for index, (reason, problem) in problems.items():
+            where = "" if numbers is None else f"line {numbers[index]}: "
+            problems[index] = reason, where + lines.describe(found[index], problem)
+        return records.table_of(data, problems, split.file.name, offsets)
+
+    def _columns(self, objects: Objects, problems: Problems, schema: pa.Schema, text_column: str) -> dict[str, Any]:
+        names = self.parsing.text_names
+        if names != (text_column,) or "." in text_column:
+            for each in objects:
+                text_names.take_from_record(each, names, text_column)
+        keeps_late = rows.LATE_FIELDS in schema.names
+        late = _unknown_fields(objects, self.parsing.columns - {rows.LATE_FIELDS}) if keeps_late else {}
         data = {}
         for field in schema:
-            values = [record.get(field.name) for record in records]
+            values = [] if field.name == rows.LATE_FIELDS else [each.get(field.name) for each in objects]
             if field.name == text_column:
-                for index in [i for i, value in enumerate(values) if type(value) is not str and value is not None]:
-                    problems[index], values[index] = ("text_not_string", f"{field.name} is not a string"), None
+                _join_paragraphs(values, problems, text_column)
             data[field.name], misfits = typing.from_values(values, field.type)
             for index in misfits:
-                problems.setdefault(index, ("bad_field", f"{field.name} is not {field.type}, as in other rows"))
-        reasons: list[str | None] = [None] * len(found)
-        details = reasons.copy()
-        for index, (reason, problem) in problems.items():
-            reasons[index], details[index] = reason, block.describe(int(indices[index]), found[index], problem)
-        data |= {rows.REASON: pa.array(reasons, pa.string()), rows.DETAIL: pa.array(details, pa.string())}
-        return rows.with_ledger(pa.table(data), split.file.name, offsets)
+                if keeps_late:
+                    late.setdefault(index, {})[field.name] = values[index]
+                elif not rows.is_text(field.type):
+                    problems.setdefault(index, ("bad_field", f"{field.name} is not {field.type}, as in other rows"))
+        if keeps_late:
+            data[rows.LATE_FIELDS] = typing.from_values(list(map(late.get, range(len(objects)))), typing.JSON)[0]
+        return data
 
 
-def _parse(found: Sequence[bytes]) -> tuple[list[dict[str, Any]], dict[int, tuple[str, str]]]:
-    """A record for each line, empty for a bad one, and the reason and problem of each bad one."""
-    records: list[dict[str, Any]] = []
+def _rows_of(split: Split) -> tuple[list[bytes], Any, Any]:
+    """The bytes of each row, their offsets, and their line numbers where those are known."""
+    file = split.file
+    # A small file is read in one request, which also shows its layout.
+    block = lines.read(split, whole_lines=False) if (split.start, split.stop) == (0, file.size) else None
+    if json_values.spans_lines(block.data) if block else _spans_lines(file):
+        splitter = json_values.JsonValues(file)
+        values = splitter.split(block.data, 0, final=True)[0] if block else records.read(split, splitter)
+        return [value for _, value in values], [offset for offset, _ in values], None
+    block = lines.within_limit(file, block) if block else lines.read(split)
+    found, offsets, indices = block.split()
+    return found, offsets, None if block.number is None else indices + block.number
+
+
+def _likely_path(objects: Objects, text_column: str) -> str:
+    paths = [name for each in objects for name in each]
+    for each in objects:
+        paths += (f"{name}.{inner}" for name, value in each.items() if type(value) is dict for inner in value)
+    return rows.likely_text_column(text_column, paths)
+
+
+def _advice_on_wrapping(only: dict[str, Any]) -> str:
+    for name, value in only.items():
+        if type(value) is list and value and type(value[0]) is dict:
+            path = name if name.isidentifier() else f"[{json.dumps(name)}]"
+            return f"The file is one object. If its rows are the items of {name!r}, take them out: `jq -c '.{path}[]'`."
+    return ""
+
+
+@lru_cache(maxsize=64)
+def _spans_lines(file: InputFile) -> bool:
+    return json_values.spans_lines(lines.head(file, json_values.START, whole_lines=False)[0].data)
+
+
+def _values_by_field(objects: Objects) -> dict[str, list[Any]]:
+    counts = Counter(chain.from_iterable(objects))
+    if len(counts) <= _MANY_FIELDS:
+        return {name: [each.get(name) for each in objects] for name in counts}
+    fields: dict[str, list[Any]] = {name: [] for name in counts}
+    for each in objects:
+        for name, value in each.items():
+            fields[name].append(value)
+    return fields
+
+
+def _unknown_fields(objects: Objects, known: frozenset[str]) -> dict[int, dict[str, Any]]:
+    if known.issuperset(chain.from_iterable(objects)):
+        return {}
+    unknown = ({name: value for name, value in each.items() if name not in known} for each in objects)
+    return {index: fields for index, fields in enumerate(unknown) if fields}
+
+
+def _join_paragraphs(values: list[Any], problems: Problems, name: str) -> None:
+    for index in [i for i, value in enumerate(values) if type(value) is not str and value is not None]:
+        if type(values[index]) is list and all(type(item) is str or item is None for item in values[index]):
+            values[index] = text_names.PARAGRAPH_BREAK.join(item for item in values[index] if item is not None)
+        else:
+            problems[index], values[index] = ("text_not_string", f"{name} is not a string"), None
+
+
+def _parse(found: Sequence[bytes]) -> tuple[Objects, Problems]:
+    """An object for each row, empty for a bad one, and the reason and problem of each bad one."""
+    objects: Objects = []
     problems = {}
     for line in found:
         try:
-            records.append(_decode(line))
+            objects.append(_decode(line))
         except (ValueError, RecursionError):
-            record = _parse_leniently(line)
-            if isinstance(record, tuple):
-                problems[len(records)], record = record, {}
-            records.append(record)
-    return records, problems
+            parsed = _parse_leniently(line)
+            if isinstance(parsed, tuple):
+                problems[len(objects)], parsed = parsed, {}
+            objects.append(parsed)
+    if _is_too_deep(objects):
+        for index in [index for index, each in enumerate(objects) if _is_too_deep([each])]:
+            problems[index], objects[index] = ("bad_json", f"nested over {DEPTH_LIMIT} levels deep"), {}
+    return objects, problems
+
+
+def _is_too_deep(objects: Objects) -> bool:
+    """Level by level, since whatever walks such a value by recursion would overflow the stack."""
+    level = list(chain.from_iterable(map(dict.values, objects)))
+    for _ in range(DEPTH_LIMIT):
+        if {dict, list}.isdisjoint(map(type, level)):
+            return False
+        inner = (value.values() if type(value) is dict else value for value in level if type(value) in (dict, list))
+        level = list(chain.from_iterable(inner))
+    return True
 
 
 def _parse_leniently(line: bytes) -> dict[str, Any] | tuple[str, str]:
     """Python writes NaN, which is not JSON, and joining files leaves byte order marks in the middle."""
     try:
-        record = json.loads(line.removeprefix(codecs.BOM_UTF8).rstrip().decode())
-        json.dumps(record, ensure_ascii=False).encode()
+        parsed = json.loads(line.removeprefix(codecs.BOM_UTF8).rstrip().decode())
+        json.dumps(parsed, ensure_ascii=False).encode()
     except UnicodeDecodeError:
         return "bad_utf8", "not UTF-8"
     except UnicodeEncodeError:
         return "bad_utf8", "half of a surrogate pair"
     except (ValueError, RecursionError) as error:
         return "bad_json", getattr(error, "msg", "not JSON").removesuffix(" at").removesuffix(" starting")
-    return record if isinstance(record, dict) else ("bad_json", "not an object")
+    return parsed if isinstance(parsed, dict) else ("bad_json", "not an object")

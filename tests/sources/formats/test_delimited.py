@@ -7,7 +7,7 @@ import pytest
 
 import etl
 from etl.base import rows
-from etl.sources.formats import delimited
+from etl.sources.formats import delimited, records
 
 CLEAN = 'id,text,score\n1,"a, ""b""\nc",0.5\n2,猫,\n'
 ROWS = [{"id": 1, "text": 'a, "b"\nc', "score": 0.5}, {"id": 2, "text": "猫", "score": None}]
@@ -44,7 +44,10 @@ def test_values_that_only_look_like_numbers_stay_text(tmp_path):
 def test_stray_quotes_in_an_unquoted_tsv_swallow_no_row(tmp_path):
     texts = ['"Home" at last', '"never closed', "plain", 'a pizza of 12"']
     content = "id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts))
-    assert table(tmp_path, content, "a.tsv")["text"].to_pylist() == texts
+    with pytest.raises(etl.InputError, match=r"stray quote in the row at byte 8.*quoting='none'.*quoting='csv'"):
+        table(tmp_path, content, "a.tsv")
+    assert table(tmp_path, content, "a.tsv", quoting="none")["text"].to_pylist() == texts
+    assert table(tmp_path, content, "a.tsv", quoting="csv").num_rows == 2
 
 
 def test_a_bad_row_is_rejected_at_its_offset(tmp_path):
@@ -55,7 +58,7 @@ def test_a_bad_row_is_rejected_at_its_offset(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
 def test_splits_agree_with_the_csv_module(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(delimited, "_STRIDE", 97)
+    monkeypatch.setattr(records, "STRIDE", 97)
     rng, file = random.Random(0), io.StringIO()
     texts = ["".join(rng.choices('ab,"\n é', k=rng.randint(1, 60))) for _ in range(300)]
     csv.writer(file).writerows([("id", "text"), *enumerate(texts)])

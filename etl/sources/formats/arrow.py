@@ -1,0 +1,101 @@
+"""Arrow's files and streams, as `datasets` and Feather save them.
+
+A split is a range of stored bytes. The rows of a record batch count as spread evenly over the batch's bytes.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import cast
+
+import pyarrow as pa
+
+from etl.base.errors import InputError
+from etl.base.inputs import InputFile, Split
+from etl.base.sizes import KIB
+from etl.sources import cursors
+from etl.sources.format import Estimate, Format
+from etl.sources.formats.tables import StoredColumns, blaming
+
+_MAGIC = b"ARROW1"
+_END_OF_STREAM = bytes(4)
+
+
+class Arrow(Format):
+    suffixes = (".arrow", ".arrows", ".feather", ".ipc")
+
+    def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
+        with blaming(file, "Arrow"):
+            cursor = _BatchCursor(file)
+            stored = StoredColumns.of(file, cursor.schema, self.parsing.text_names, text_column)
+            first = cursor.batch
+        scale = file.size / cursor.batch_stop if first else 0
+        size, count = (first.nbytes * scale, first.num_rows * scale) if first else (0, 0)
+        return Estimate(stored.schema(), size, count, is_certain=True, text_from=stored.text_from)
+
+    def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
+        edges = sorted({file.size * piece // pieces for piece in range(pieces + 1)})
+        return [Split(file, *edge, int(estimate.bytes / pieces), pieces > 1) for edge in pairwise(edges)]
+
+    def read(self, split: Split, schema: pa.Schema, text_column: str) -> pa.Table:
+        file = split.file
+        key = ("arrow", file.location.url, file.version)
+        with blaming(file, "Arrow"):
+            cursor = cursors.take(key, split.start) or _BatchCursor(file)
+            stored = StoredColumns.of(file, cursor.schema, self.parsing.text_names, text_column)
+            stored.require_text(schema)
+            for _ in cursor.advance(split.start):
+                pass
+            first, needed = cursor.row, stored.needed_for(schema.names)
+            batches = [batch.select(needed) for batch in cursor.advance(split.stop)]
+            for column in (column for batch in batches for column in batch.columns):
+                _validate(column)
+            table = stored.conform(batches, schema, first, cursor.row)
+        if split.stop < file.size:
+            cursors.keep(key, cursor)
+        return table
+
+
+def _validate(column: pa.Array) -> None:
+    """Arrow's reader trusts the offsets in a file. Strings are checked as bytes, so that bad UTF-8 costs one row."""
+    as_bytes = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary(), pa.string_view(): pa.binary_view()}
+    (column.view(as_bytes[column.type]) if column.type in as_bytes else column).validate(full=True)
+
+
+class _BatchCursor:
+    def __init__(self, file: InputFile) -> None:
+        self._raw = io.BufferedReader(cast(io.RawIOBase, file.location.open(file.size, file.version)), 64 * KIB)
+        start = self._raw.read(128)
+        is_file = start.startswith(_MAGIC)
+        self._raw.seek(max(0, file.size - len(_MAGIC)))
+        if not self._raw.read().endswith(_MAGIC if is_file else _END_OF_STREAM):
+            raise InputError(f"{file.name} is cut short or is not Arrow. Download or copy it again.", file.name)
+        # A file is a stream between its padded signature and a footer.
+        self._raw.seek(len(start) - len(start.removeprefix(_MAGIC).lstrip(b"\0")) if is_file else 0)
+        self._reader = pa.ipc.open_stream(self._raw)
+        self.schema: pa.Schema = self._reader.schema
+        self.position = self.row = self.batch_stop = self._batch_start = self._used = 0
+        self._next()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_raw"):
+            self._raw.close()
+
+    def advance(self, stop: int) -> Iterator[pa.RecordBatch]:
+        while self.batch is not None:
+            span = self.batch_stop - self._batch_start
+            end = self.batch.num_rows * min(span, stop - self._batch_start) // span
+            taken = self.batch.slice(self._used, end - self._used)
+            self._used, self.row = end, self.row + taken.num_rows
+            yield taken
+            if stop < self.batch_stop:
+                break
+            self._next()
+        self.position = stop
+
+    def _next(self) -> None:
+        self._batch_start, self._used = self.batch_stop, 0
+        self.batch: pa.RecordBatch | None = next(iter(self._reader), None)
+        self.batch_stop = self._raw.tell()

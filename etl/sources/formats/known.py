@@ -1,0 +1,42 @@
+"""The formats that `etl.read` knows, and which of them a file's name says."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+
+from etl.base.errors import InputError
+from etl.base.inputs import InputFile
+from etl.base.streams.compression import ENDINGS
+from etl.sources.format import Format, Parsing
+from etl.sources.formats.arrow import Arrow
+from etl.sources.formats.delimited import Delimited
+from etl.sources.formats.jsonl import JsonLines
+from etl.sources.formats.parquet import Parquet
+from etl.sources.formats.plain import PlainText, WholeFile
+from etl.sources.formats.warc.pages import Warc
+
+FORMATS: tuple[Format, ...] = (Parquet(), Arrow(), JsonLines(), Delimited(), PlainText(), Warc())
+KINDS = "Parquet, Arrow, JSON, CSV, TSV, .txt or WARC"
+
+
+def format_of(name: str) -> Format | None:
+    lowered = name.lower()
+    return next((format for format in FORMATS if lowered.endswith(format.suffixes)), None)
+
+
+def format_for(file: InputFile, parsing: Parsing) -> Format:
+    """The format that reads `file` in the way that the user chose."""
+    format = WholeFile() if parsing.document == "file" else format_of(file.name)
+    if format is None:
+        raise InputError(
+            f"Cannot tell the format of {file.name} from its name. It must end in .parquet, .arrow or .zip, or in "
+            f".jsonl, .json, .csv, .tsv, .txt or .warc with {', '.join(ENDINGS)} or nothing after that. To read "
+            "each file as one text, pass --document file."
+        )
+    return _with_parsing(format, parsing)
+
+
+@lru_cache(maxsize=64)
+def _with_parsing(format: Format, parsing: Parsing) -> Format:
+    return replace(format, parsing=parsing)

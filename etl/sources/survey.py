@@ -1,0 +1,155 @@
+"""A bounded look into the input files before a job: how much each holds, and which columns they have together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from etl.base import rows
+from etl.base.errors import InputError
+from etl.base.inputs import InputFile
+from etl.base.sizes import GIB, MIB
+from etl.base.storage import concurrently
+from etl.sources import columns as typing
+from etl.sources import lines
+from etl.sources.format import Estimate, Format, Parsing
+from etl.sources.formats.jsonl import JsonLines
+from etl.sources.formats.known import format_for
+from etl.sources.formats.records import TextFormat
+
+Estimates = Mapping[str, Estimate]
+"""One for each file, by its name. A file that was not looked into has an estimate without columns."""
+
+JSON_SCANNED = 8 * MIB
+"""JSON inputs up to this size are read in full for their fields. Of larger ones, samples are."""
+# How many files of a kind are looked into. The others are taken to be like them.
+_LOOKED_INTO, _LOOKED_INTO_ON_THE_HUB = 512, 8
+# This many bytes of compressed streams are decoded to see how well they compress beyond their start.
+_MEASURED = 4 * MIB
+_SEARCHED, _SEARCHED_FROM_AFAR = GIB, 64 * MIB
+_NO_COLUMNS = pa.schema([])
+
+
+@dataclass(frozen=True)
+class Survey:
+    parsing: Parsing
+    text_column: str
+    columns: Sequence[str] | None
+    skip: bool
+
+    def is_json(self, file: InputFile) -> bool:
+        return isinstance(format_for(file, self.parsing), JsonLines)
+
+    def estimates(self, files: Sequence[InputFile], scanned: int = JSON_SCANNED) -> dict[str, Estimate]:
+        share = scanned / max(1, sum(file.size for file in files if self.is_json(file)))
+        parsing = replace(self.parsing, share=share)
+        kinds: dict[tuple[Format, str], list[InputFile]] = {}
+        for file in files:
+            kinds.setdefault((format_for(file, parsing), lines.compression_of(file.name)), []).append(file)
+        estimates: dict[str, Estimate] = {}
+        for (format, _), alike in kinds.items():
+            estimates |= self._of_one_kind(format, alike)
+        return estimates
+
+    def _of_one_kind(self, format: Format, files: Sequence[InputFile]) -> dict[str, Estimate]:
+        local = all(file.location.is_local for file in files)
+        limit = _LOOKED_INTO_ON_THE_HUB if files[0].location.is_hub else _LOOKED_INTO
+        chosen = files if local and format.is_cheap_to_estimate else files[:: math.ceil(len(files) / limit)]
+        chosen_bytes = max(1, sum(file.size for file in chosen))
+
+        def look(file: InputFile) -> Estimate | None:
+            try:
+                estimate = format.estimate(file, self.columns, self.text_column)
+                if isinstance(format, TextFormat) and lines.compression_of(file.name):
+                    return _measured(file, estimate, _MEASURED * file.size // chosen_bytes)
+            except InputError:
+                if not self.skip:
+                    raise
+                return None
+            return estimate
+
+        looked = zip(chosen, concurrently(look, chosen, local=local), strict=True)
+        seen = {file: estimate for file, estimate in looked if estimate}
+        stored = max(1, sum(file.size for file in seen))
+        size, count = sum(s.bytes for s in seen.values()) / stored, sum(s.rows for s in seen.values()) / stored
+        blocks = sum(estimate.blocks or 0 for estimate in seen.values()) / stored
+        largest = max((estimate.largest_block for estimate in seen.values()), default=0)
+
+        def guess(file: InputFile) -> Estimate:
+            return Estimate(
+                _NO_COLUMNS,
+                size * file.size,
+                max(1, count * file.size),
+                blocks=math.ceil(blocks * file.size),
+                largest_block=largest,
+                has_more_fields=isinstance(format, JsonLines),
+            )
+
+        return {file.name: seen.get(file) or guess(file) for file in files}
+
+    def schema(self, files: Iterable[InputFile], estimates: Estimates) -> pa.Schema:
+        kinds: dict[str, dict[pa.DataType, InputFile]] = {}
+        for file in files:
+            for column in estimates[file.name].schema:
+                if column.name not in rows.BOOKKEEPING:
+                    kinds.setdefault(column.name, {}).setdefault(column.type, file)
+                elif self._needs(column.name):
+                    raise InputError(
+                        f"{file.name} has a column {column.name}, a name that etl uses for its own records. "
+                        "Rename it, or leave it out with etl.read's columns."
+                    )
+        fields = []
+        for name, found in kinds.items():
+            kind = typing.unify(found)
+            if kind is None and all(map(self.is_json, found.values())):
+                kind = typing.JSON
+            if kind is None and self._needs(name):
+                clash = ", and ".join(f"{kind} in {file.name}" for kind, file in list(found.items())[:3])
+                raise InputError(f"Column {name!r} is {clash}. Read these files apart, or leave the column out.")
+            fields.append((name, kind or pa.null()))
+        return pa.schema(fields)
+
+    def late_type(self, name: str, files: Iterable[InputFile], estimates: Estimates) -> pa.DataType | None:
+        """The type of a JSON field that the user named and the first look did not show, if a search finds it."""
+        spent = 0.0
+        for file in files:
+            format, estimate = format_for(file, self.parsing), estimates[file.name]
+            if not (isinstance(format, JsonLines) and estimate.has_more_fields):
+                continue
+            for split in format.cut(file, estimate, math.ceil(max(1, estimate.bytes) / JSON_SCANNED)):
+                if kind := format.type_of(name, split):
+                    return kind
+                spent += max(split.weight, lines.HEAD) / (_SEARCHED if file.location.is_local else _SEARCHED_FROM_AFAR)
+                if spent >= 1:
+                    return None
+        return None
+
+    def continued_schema(
+        self, stored: Mapping[str, str], schema: pa.Schema, files: Iterable[InputFile], estimates: Estimates
+    ) -> pa.Schema:
+        """`schema` with the JSON fields and types that a job `stored`, so that all its parts have the same columns."""
+        typed = self.schema([file for file in files if not self.is_json(file)], estimates)
+        present = {field.name: field.type for field in schema}
+        kinds = {name: typing.parse(spelled) or present.get(name) for name, spelled in stored.items()}
+        for field in typed:
+            if field.name in present and typing.unify([kinds.get(field.name) or pa.null(), field.type]) != kinds.get(
+                field.name
+            ):
+                kinds[field.name] = present[field.name]
+        if self.columns is not None:
+            return pa.schema((name, kinds.get(name) or kind) for name, kind in present.items())
+        return pa.schema((name, kind) for name, kind in kinds.items() if kind is not None)
+
+    def _needs(self, name: str) -> bool:
+        return self.columns is None or name in self.columns
+
+
+def _measured(file: InputFile, estimate: Estimate, stored: int) -> Estimate:
+    """`estimate` of a stream, corrected by what its first `stored` bytes decode to."""
+    if stored < min(file.size, 4 * lines.HEAD) or estimate.bytes <= lines.HEAD:
+        return estimate
+    marks, size = lines.measure(file, stored)
+    return replace(estimate, bytes=size, rows=estimate.rows * size / estimate.bytes, marks=marks)
