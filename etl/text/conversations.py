@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from etl.base import rows
@@ -101,20 +103,27 @@ def _as_text(value: Any) -> str:
 
 
 def _values(column: pa.Array) -> list[Any]:
-    if isinstance(column.type, pa.JsonType):
-        return [text and _decode(text) for text in column.storage.to_pylist()]
-    if not pa.types.is_nested(column.type):
-        return list(column.to_pylist())
-    return [_without_nulls(value) for value in column.to_pylist(maps_as_pydicts="lossy")]
-
-
-def _without_nulls(value: Any) -> Any:
-    """A struct gives every row the keys of all rows, so a tool call would get the arguments of the others."""
-    if isinstance(value, dict):
-        return {
-            key: item if type(item) is str else _without_nulls(item) for key, item in value.items() if item is not None
-        }
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+    """A column at a time, which is several times faster than `to_pylist` on nested values."""
+    kind = column.type
+    if isinstance(kind, pa.JsonType):
+        return [text and _decode(text) for text in _values(column.storage)]
+    if rows.is_text(kind):
+        return list(column.to_numpy(zero_copy_only=False).tolist())
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        items, lengths = _values(column.flatten()), column.value_lengths().fill_null(0).to_numpy()
+        values: list[Any] = [items[start:stop] for start, stop in pairwise([0, *lengths.cumsum().tolist()])]
+    elif pa.types.is_struct(kind) and kind.num_fields:
+        values = [{} for _ in range(len(column))]
+        for name, field in zip(kind.names, column.flatten(), strict=True):
+            for value, item in zip(values, _values(field), strict=True):
+                # A struct gives every row the keys of all rows, so a call would get the arguments of the others.
+                if item is not None:
+                    value[name] = item
+    else:
+        return list(column.to_pylist(maps_as_pydicts="lossy") if pa.types.is_nested(kind) else column.to_pylist())
+    for row in np.flatnonzero(column.is_null()):
+        values[row] = None
+    return values
 
 
 def _conversation(row: dict[str, Any], turns: Sequence[str]) -> Conversation:
@@ -168,13 +177,18 @@ def _parsed(value: Any, kind: type, name: str) -> Any:
 def _messages(turns: list[Any]) -> list[Message]:
     if not turns:
         raise RejectedError("missing_conversation")
-    return [turn if _is_plain(turn) else _message(turn) for turn in turns]
-
-
-def _is_plain(turn: Any) -> bool:
-    if type(turn) is not dict or len(turn) != 2 or type(turn.get("content")) is not str:
-        return False
-    return turn.get("role") in ("user", "assistant", "system")
+    messages = []
+    for turn in turns:
+        # Nearly every turn is one of these two.
+        if type(turn) is dict and len(turn) == 2:
+            if type(turn.get("content")) is str and turn.get("role") in ("user", "assistant", "system"):
+                messages.append(turn)
+                continue
+            if type(turn.get("value")) is str and turn.get("from") in ("human", "gpt", "system"):
+                messages.append({"role": _ROLES[turn["from"]], "content": turn["value"]})
+                continue
+        messages.append(_message(turn))
+    return messages
 
 
 def _message(turn: Any) -> Message:

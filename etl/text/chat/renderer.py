@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TypeAlias
 
 import jinja2
 import numpy as np
@@ -16,12 +17,16 @@ import pyarrow.compute as pc
 
 from etl.base.errors import UsageError
 from etl.text.chat.answers import Answers
+from etl.text.chat.batch import Batch, MaskedForm, fill
 from etl.text.chat.delimiters import Span, any_of
+from etl.text.chat.forms import Forms
 from etl.text.chat.template import Template
 from etl.text.conversations import Conversation, Message, RejectedError, content_of
 
 # Data sets hold an answer's reasoning between these, and templates look for them there.
 _THINKING_TAGS = ("<think>", "</think>", "[THINK]", "[/THINK]")
+_WHITE_SPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_FORMS_KEPT = 1024
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,8 @@ class Chat:
     date: str
 
 
-class Rendered(NamedTuple):
-    text: bytes
-    spans: list[Span]
+Shape: TypeAlias = tuple[int | str, ...]
+"""Of a conversation with nothing but roles and content: the length of its prompt, and then its roles."""
 
 
 class Renderer:
@@ -51,6 +55,8 @@ class Renderer:
 
         self._plain = probed(chat.template)
         self._with_tools = probed(chat.tools_template) if chat.tools_template else self._plain
+        self._forms = Forms(chat.template, dict(chat.special_tokens), chat.date)
+        self._form_for = lru_cache(maxsize=_FORMS_KEPT)(self._make_form)
         self._lookalikes = f"{self._plain.lookalikes}|{self._with_tools.lookalikes}"
 
         def sets_off_turns(token: str) -> bool:
@@ -62,27 +68,74 @@ class Renderer:
             any_of(token for token, special in added.items() if special or sets_off_turns(token))
         )
 
-    def render(self, conversations: Sequence[Conversation | RejectedError]) -> list[Rendered | RejectedError]:
-        said = pa.array([_said(each) if isinstance(each, Conversation) else "" for each in conversations], pa.string())
-        is_suspect = np.asarray(pc.match_substring_regex(said, f"{self._controls.pattern}|{self._lookalikes}"))
-        results: list[Rendered | RejectedError] = []
-        for conversation, suspect in zip(conversations, is_suspect.tolist(), strict=True):
-            try:
-                results.append(
-                    self._one(conversation, suspect) if isinstance(conversation, Conversation) else conversation
-                )
-            except RejectedError as fault:
-                results.append(RejectedError(fault.reason, fault.detail))  # without the frames that it was raised in
-        return results
+    def render(self, conversations: Sequence[Conversation | RejectedError]) -> tuple[Batch, dict[int, RejectedError]]:
+        """The texts, and the faults of the other conversations by their numbers."""
+        filled = self._fill_forms(conversations)
+        is_left = np.ones(len(conversations), bool)
+        for batch in filled:
+            is_left[batch.rows] = False
+        left = {row: conversations[row] for row in np.flatnonzero(is_left).tolist()}
+        rendered, faults = self.render_each(left)
+        return Batch.merged([*filled, rendered]), faults
 
-    def _one(self, conversation: Conversation, is_suspect: bool) -> Rendered:
+    def render_each(
+        self, conversations: Mapping[int, Conversation | RejectedError]
+    ) -> tuple[Batch, dict[int, RejectedError]]:
+        """Without forms."""
+        faults = {row: each for row, each in conversations.items() if isinstance(each, RejectedError)}
+        whole = {row: each for row, each in conversations.items() if isinstance(each, Conversation)}
+        said = pa.array(map(_said, whole.values()), pa.large_string())
+        is_suspect = pc.match_substring_regex(said, f"{self._controls.pattern}|{self._lookalikes}").to_pylist()
+        rows, texts, spans = [], [], []
+        for (row, conversation), suspect in zip(whole.items(), is_suspect, strict=True):
+            try:
+                text, trained = self._render_one(conversation, suspect)
+            except RejectedError as fault:
+                faults[row] = RejectedError(fault.reason, fault.detail)  # without the frames that it was raised in
+                continue
+            rows.append(row)
+            texts.append(text)
+            spans.append(trained)
+        return Batch.of(rows, texts, spans), faults
+
+    def _fill_forms(self, conversations: Sequence[Conversation | RejectedError]) -> list[Batch]:
+        """For the conversations that have a form, and ordinary content."""
+        shapes, said, counts = _by_shape(conversations)
+        found = {form: rows for shape, rows in shapes.items() if (form := self._form_for(shape))}
+        if not found:
+            return []
+        contents = pa.array(said, pa.large_string())
+        sought = any_of({*_THINKING_TAGS, *(text for form in found for text in form.sought)})
+        is_odd = np.array(pc.match_substring_regex(contents, f"{self._controls.pattern}|{self._lookalikes}|{sought}"))
+        trimmed = np.asarray(pc.binary_length(pc.utf8_trim(contents, _WHITE_SPACE)))
+        is_odd |= (trimmed == 0) | (trimmed < np.asarray(pc.binary_length(contents)))
+        is_ordinary = np.ones(len(conversations), bool)
+        is_ordinary[np.repeat(np.arange(len(counts)), counts)[is_odd]] = False
+        ordinary = [np.array(rows)[is_ordinary[rows]] for rows in found.values()]
+        return fill(list(found), ordinary, contents, np.cumsum([0, *counts]))
+
+    def _make_form(self, shape: Shape) -> MaskedForm | None:
+        roles = [role for role in shape if isinstance(role, str)]
+        if (form := self._forms.of(roles)) is None:
+            return None
+        contents = [f"Example{number}Text" for number in range(len(roles))]
+        messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
+        try:
+            text, spans = self._render_one(Conversation(messages, prompt=int(shape[0])), is_suspect=False)
+        except RejectedError:
+            return None  # each conversation then gets the reason
+        filled = "".join(piece if isinstance(piece, str) else contents[piece] for piece in form.pieces)
+        # They differ for a template that takes content only in parts.
+        return MaskedForm.of(form, contents, spans) if filled.encode() == text else None
+
+    def _render_one(self, conversation: Conversation, is_suspect: bool) -> tuple[bytes, list[Span]]:
         if is_suspect:
             self._refuse_controls(conversation)
         answers = self._with_tools if conversation.tools else self._plain
         text = answers.render(conversation).encode()
         if self._train_on == "all":
-            return Rendered(text, [(0, len(text))])
-        return Rendered(text, answers.spans(conversation, text, self._train_on == "last", is_suspect))
+            return text, [(0, len(text))]
+        return text, answers.spans(conversation, text, self._train_on == "last", is_suspect)
 
     def _refuse_controls(self, conversation: Conversation) -> None:
         pieces = [(f"a turn of the {message['role']}", _said_in(message)) for message in conversation.messages]
@@ -110,6 +163,30 @@ def probe(chat: Chat, name: str) -> None:
         raise UsageError(
             f"{name} cannot be masked: {fault.detail}. Give another with --chat-template, or pass --train-on all."
         ) from None
+
+
+def _by_shape(
+    conversations: Sequence[Conversation | RejectedError],
+) -> tuple[dict[Shape, list[int]], list[str], list[int]]:
+    """Of those that have a shape: their numbers by shape, all their contents, and how many of those each row has."""
+    shapes: dict[Shape, list[int]] = defaultdict(list)
+    contents: list[str] = []
+    counts = [0] * len(conversations)
+    for row, conversation in enumerate(conversations):
+        if isinstance(conversation, RejectedError) or conversation.tools or conversation.variables:
+            continue
+        shape: list[int | str] = [conversation.prompt]
+        said = []
+        for message in conversation.messages:
+            if len(message) != 2 or type(content := message.get("content")) is not str:
+                break
+            shape.append(message["role"])
+            said.append(content)
+        else:
+            shapes[tuple(shape)].append(row)
+            contents += said
+            counts[row] = len(said)
+    return shapes, contents, counts
 
 
 def _said(conversation: Conversation) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,9 @@ from etl.base.errors import InputError, UsageError
 from etl.base.token_columns import IDS, IGNORED, LABELS, MASK
 from etl.run.graph import Pipeline, Stage
 from etl.text import columns
+from etl.text.chat.batch import Batch
 from etl.text.chat.offsets import Offsets
-from etl.text.chat.renderer import Chat, Rendered, probe, renderer_for
+from etl.text.chat.renderer import Chat, probe, renderer_for
 from etl.text.conversations import RejectedError, conversations_of, with_faults
 from etl.text.tokens.encoder import Definition, encoder_for
 from etl.text.tokens.engines import Ragged
@@ -39,7 +40,7 @@ _CHOICES = {
     "--train-on": ("assistant", "last", "all"),
     "--too-long": ("reject", "cut"),
 }
-_BATCH = 1024
+_BATCH = 2048
 
 
 def tokenize_chats(
@@ -194,11 +195,11 @@ class TokenizeChats(Tokenize):
         made: list[dict[str, Any]] = []
         faults: dict[int, RejectedError] = {}
         first = 0
-        while batch := list(islice(conversations, _BATCH)):
-            results = dict(enumerate(renderer.render(batch), first))
-            faults |= {row: result for row, result in results.items() if isinstance(result, RejectedError)}
-            made += self._token_rows({row: r for row, r in results.items() if isinstance(r, Rendered)}, faults, *shared)
-            first += len(batch)
+        while some := list(islice(conversations, _BATCH)):
+            batch, refused = renderer.render(some)
+            faults |= {first + row: fault for row, fault in refused.items()}
+            made += self._token_rows(batch._replace(rows=first + batch.rows), faults, *shared)
+            first += len(some)
         table = with_faults(table, faults)
         for name in (IDS, MASK, LABELS, rows.CUT):
             if name in schema.names:
@@ -207,24 +208,22 @@ class TokenizeChats(Tokenize):
         return table.select(schema.names)
 
     def _token_rows(
-        self, rendered: dict[int, Rendered], faults: dict[int, RejectedError], definition: Definition
+        self, batch: Batch, faults: dict[int, RejectedError], definition: Definition
     ) -> Iterator[dict[str, Any]]:
         """The columns of the conversations that stay, in batches. The others are added to `faults`."""
         encoder = encoder_for(definition, self.engine)
-        texts = pa.array([each.text for each in rendered.values()], pa.large_binary()).view(pa.large_string())
-        if (is_too_long := encoder.too_long(texts)).any():
-            for row in np.array(list(rendered))[is_too_long].tolist():
-                faults[row] = RejectedError("too_long_to_tokenize", f"{len(rendered.pop(row).text):,} bytes")
-            texts = texts.filter(~is_too_long)
-        numbers, start = list(rendered), 0
-        for ids in encoder.batches(texts):
-            batch = numbers[start : start + len(ids.lengths)]
-            spans = [rendered[row].spans for row in batch]
-            owners = np.repeat(np.arange(len(batch)), list(map(len, spans)))
-            flat = np.array(list(chain.from_iterable(spans)), np.int64).reshape(-1, 2)
-            trained = _offsets_for(definition).in_tokens(texts.slice(start, len(batch)), ids, owners, flat)
-            yield self._laid_out(ids, owners, trained, batch, faults)
-            start += len(batch)
+        if (is_too_long := encoder.too_long(batch.texts)).any():
+            for index in np.flatnonzero(is_too_long).tolist():
+                size = batch.texts[index].as_buffer().size
+                faults[int(batch.rows[index])] = RejectedError("too_long_to_tokenize", f"{size:,} bytes")
+            batch = batch.take(np.flatnonzero(~is_too_long))
+        start = 0
+        for ids in encoder.batches(batch.texts):
+            encoded = batch.slice(start, len(ids.lengths))
+            owners, spans = encoded.flat_spans()
+            trained = _offsets_for(definition).in_tokens(encoded.texts, ids, owners, spans)
+            yield self._laid_out(ids, owners, trained, encoded.rows.tolist(), faults)
+            start += len(encoded.rows)
 
     def _laid_out(
         self,

@@ -27,7 +27,7 @@ class Template:
     def __init__(self, source: str, special_tokens: Mapping[str, str], date: str) -> None:
         sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
         sandbox.filters["tojson"] = _to_json
-        self._compiled = sandbox.from_string(source)
+        self.compiled = sandbox.from_string(source)
         self._variables = {
             **sandbox.globals,
             "dict": lambda *pairs, **items: dict(*pairs, **items),
@@ -37,15 +37,16 @@ class Template:
             "documents": None,
             **special_tokens,
         }
-        self._compiled.globals = {}  # a context copies their names each time, and they are among the variables
+        self.compiled.globals = {}  # a context copies their names each time, and they are among the variables
 
     def render(self, conversation: Conversation, prompts: bool = False) -> str:
         """With `prompts`, the text ends with the opening of an answer."""
         variables = self._variables | conversation.variables if conversation.variables else self._variables.copy()
         variables["messages"], variables["tools"] = conversation.messages, conversation.tools
         variables["add_generation_prompt"] = prompts
+        context = self.compiled.new_context(variables, shared=True)
         try:
-            return "".join(self._compiled.root_render_func(self._compiled.new_context(variables, shared=True)))
+            return self.compiled.environment.concat(self.compiled.root_render_func(context))
         except _REFUSALS as error:
             raise RejectedError("template_refused", " ".join(str(error).split())[:300]) from None
 

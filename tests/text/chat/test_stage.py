@@ -5,7 +5,6 @@ import pytest
 from tokenizers import normalizers
 
 import etl
-from etl.text.chat.stage import tokenize_chats
 from etl.text.tokens.tokenizer import load_tokenizer
 from tests.outputs import column, rejects
 from tests.support import digests, documents, write_jsonl
@@ -35,7 +34,7 @@ def trained(reference, loaded):
 
     def run(*records, layout="ragged", **options):
         frame = frame_of(*({"messages": each} if isinstance(each, list) else each for each in records))
-        found = computed(tokenize_chats(frame, loaded, layout=layout, **options))
+        found = computed(etl.tokenize_chats(frame, loaded, layout=layout, **options))
         return [row["_reason"] or trained_texts(reference, row["input_ids"], row["labels"]) for row in found]
 
     return run
@@ -99,7 +98,7 @@ def test_a_tokenizer_that_changes_the_text_is_masked_by_its_own_offsets(engine):
     reference = tokenizer_for(CHATML)
     reference.backend_tokenizer.normalizer = normalizers.NFKC()
     talk = [user("ﬃ ㍿ ﬃ"), answer("Ａ boat"), user("e\u0301"), answer("①")]
-    (row,) = computed(tokenize_chats(frame_of({"messages": talk}), reference, layout="ragged", engine=engine))
+    (row,) = computed(etl.tokenize_chats(frame_of({"messages": talk}), reference, layout="ragged", engine=engine))
     assert row["input_ids"] == reference.apply_chat_template(talk)["input_ids"]
     assert trained_texts(reference, row["input_ids"], row["labels"]) == ["A boat<|im_end|>", "1<|im_end|>"]
 
@@ -118,16 +117,16 @@ def test_a_tokenizer_that_changes_the_text_is_masked_by_its_own_offsets(engine):
 )
 def test_what_cannot_work_is_refused_before_any_work(loaded, options, message):
     with pytest.raises(etl.EtlError, match=message):
-        tokenize_chats(frame_of({"messages": TALK}), loaded, **options)
+        etl.tokenize_chats(frame_of({"messages": TALK}), loaded, **options)
 
 
 def test_text_and_conversations_are_not_taken_for_each_other(loaded, small):
     with pytest.raises(etl.InputError, match="Found no conversations"):
-        tokenize_chats(frame_of({"text": "a"}), loaded)
+        etl.tokenize_chats(frame_of({"text": "a"}), loaded)
     with pytest.raises(etl.InputError, match="etl tokenize --chat"):
         etl.tokenize(frame_of({"messages": TALK}), loaded)
     with pytest.raises(etl.UsageError, match="has no chat template"):
-        tokenize_chats(frame_of({"messages": TALK}), small)
+        etl.tokenize_chats(frame_of({"messages": TALK}), small)
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +144,7 @@ def chats(tmp_path_factory):
 @pytest.mark.parametrize("layout", ["padded", "best-fit"])
 def test_rows_hold_whole_conversations_with_their_labels(tmp_path, reference, loaded, chats, layout):
     docs, talks = chats
-    tokens = tokenize_chats(etl.shuffle(docs), loaded, layout=layout, max_length=600, chat_template=WITH_TOOLS)
+    tokens = etl.tokenize_chats(etl.shuffle(docs), loaded, layout=layout, max_length=600, chat_template=WITH_TOOLS)
     summary, found = etl.write_parquet(tokens, tmp_path), {}
     for row in pq.read_table(tmp_path).to_pylist():
         start = 0
@@ -168,7 +167,7 @@ def test_rows_hold_whole_conversations_with_their_labels(tmp_path, reference, lo
 
 @pytest.mark.usefixtures("client")
 def test_a_budget_ends_with_the_whole_conversation_that_reaches_it(tmp_path, loaded, chats):
-    tokens = tokenize_chats(chats[0], loaded, layout="ragged", chat_template=WITH_TOOLS)
+    tokens = etl.tokenize_chats(chats[0], loaded, layout="ragged", chat_template=WITH_TOOLS)
     summary = etl.write_parquet(tokens, tmp_path, tokens=3001)
     last = column(tmp_path, "input_ids")[-1]
     assert summary.tokens - len(last) < 3001 <= summary.tokens
@@ -181,7 +180,7 @@ def test_a_resume_on_another_day_keeps_the_planned_date(tmp_path, monkeypatch, r
     def run(epoch, **options):
         monkeypatch.setenv("SOURCE_DATE_EPOCH", str(epoch))
         dated = "{{ strftime_now('%d %b %Y') }}" + WITH_TOOLS
-        return etl.write_parquet(tokenize_chats(chats[0], loaded, chat_template=dated), tmp_path, **options)
+        return etl.write_parquet(etl.tokenize_chats(chats[0], loaded, chat_template=dated), tmp_path, **options)
 
     run(0)
     before = digests(tmp_path)
@@ -191,4 +190,4 @@ def test_a_resume_on_another_day_keeps_the_planned_date(tmp_path, monkeypatch, r
     run(86_400, overwrite=True)
     assert reference.decode(column(tmp_path, "input_ids")[0]).startswith("02 Jan 1970")
     with pytest.raises(etl.OutputError, match="chat-template"):
-        etl.write_parquet(tokenize_chats(chats[0], loaded, chat_template=WITH_TOOLS), tmp_path)
+        etl.write_parquet(etl.tokenize_chats(chats[0], loaded, chat_template=WITH_TOOLS), tmp_path)
