@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import dask.dataframe as dd
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -101,7 +102,9 @@ def _fields_of(frame: dd.DataFrame, label: str, fields: Sequence[str] | None, ro
 def _texts(name: str, values: pa.Array, parents: Indices) -> Iterator[tuple[str, pa.Array, Indices]]:
     """Each text field at any depth of `values`, and the rows that its texts are in."""
     kind = values.type
-    if isinstance(kind, pa.BaseExtensionType):
+    if isinstance(kind, pa.JsonType):
+        yield from _texts_in_json(name, values.storage, parents)
+    elif isinstance(kind, pa.BaseExtensionType):
         yield from _texts(name, values.storage, parents)
     elif pa.types.is_dictionary(kind):
         yield from _texts(name, values.dictionary_decode(), parents)
@@ -115,6 +118,25 @@ def _texts(name: str, values: pa.Array, parents: Indices) -> Iterator[tuple[str,
         yield from _texts(name, values.flatten(), np.repeat(parents, lengths))
     elif rows.is_text(kind) or pa.types.is_string_view(kind):
         yield name, values.cast(pa.large_string()), parents
+
+
+def _texts_in_json(name: str, values: pa.Array, parents: Indices) -> Iterator[tuple[str, pa.Array, Indices]]:
+    """The reader keeps a column as JSON where its rows differ in shape."""
+    found: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    waiting = deque(
+        (name, msgspec.json.decode(text), row) for text, row in zip(values.to_pylist(), parents, strict=True) if text
+    )
+    while waiting:
+        path, value, row = waiting.popleft()
+        if isinstance(value, str):
+            found[path].append((value, row))
+        elif isinstance(value, list):
+            waiting.extend((path, item, row) for item in value)
+        elif isinstance(value, dict):
+            waiting.extend((f"{path}.{key}", item, row) for key, item in value.items())
+    for path, pairs in found.items():
+        texts, numbers = zip(*pairs, strict=True)
+        yield path, pa.array(texts, pa.large_string()), np.array(numbers)
 
 
 def _in_pieces(name: str, texts: pa.Array, places: pa.ChunkedArray) -> Iterator[pa.Table]:

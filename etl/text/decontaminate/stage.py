@@ -27,6 +27,7 @@ METHODS = ("overlap", "13-gram")
 MIN_WORDS = 10
 
 
+@columns.also_for_conversations
 def decontaminate(
     frame: dd.DataFrame,
     benchmarks: Where | dd.DataFrame | Sequence[Where | dd.DataFrame],
@@ -41,7 +42,7 @@ def decontaminate(
 
     A benchmark is any input of `etl.read`, or a dataframe, and is read by this call. Each of its text fields with
     `min_words` is an item, or only each of `fields`. `method` "overlap" finds most of an item, also lightly edited.
-    "13-gram" is GPT-3's rule: any 13 words in a row.
+    "13-gram" is GPT-3's rule: any 13 words in a row. Of a conversation, all turns are searched.
 
     >>> docs = etl.read("corpus/").pipe(etl.decontaminate, "corpus/", fields=["text"])
     """

@@ -10,30 +10,25 @@ import msgspec
 from etl.base.errors import InputError, OutputError
 from etl.base.storage import Location
 from etl.matching import Earlier
-from etl.run.graph import Pipeline
+from etl.run.graph import Pipeline, Source
 from etl.run.output import Folder
 from etl.sources.read import read
 from etl.text.columns import text_column_of
+from etl.text.conversations import columns_in
+from etl.text.dedup.chats import ExactChat, NearChat
 from etl.text.dedup.signatures import Exact, Near
 
+TextMatcher = Exact | Near | ExactChat | NearChat
 
-def earlier_corpus(place: Location, matcher: Exact | Near) -> Earlier:
+
+def earlier_corpus(place: Location, matcher: TextMatcher) -> Earlier:
     """The kept signatures of the output at `place`, or else its text. An input that etl did not write will do too."""
     folder = _output_at(place)
     if folder and not folder.has_manifest():
         raise InputError(f"{place} is the output of an unfinished job. Finish it before you pass it to --against.")
     if folder and (kept := Earlier.from_kept(folder, matcher)):
         return kept
-    frame = read(place, text_column=matcher.column)
-    [source] = Pipeline.of(frame).sources
-    # Some jobs write the text under the name that trainers expect.
-    column = next((name for name in (matcher.column, "text") if name in source.schema.names), None)
-    if column is None:
-        raise InputError(
-            f"{place} has no column {matcher.column!r} (it has: {', '.join(source.schema.names) or 'none'}), and no "
-            "signatures of this method, threshold and seed. Check --against."
-        )
-    column = text_column_of(frame, column)
+    source, columns, matcher = _rows_at(place, matcher)
     if folder:
         contents = [file.sha256 for file in folder.manifest().files]
     else:
@@ -43,8 +38,32 @@ def earlier_corpus(place: Location, matcher: Exact | Near) -> Earlier:
         f"all text of {place} was read, as it has no signatures of this method, threshold and seed; "
         "--keep-signatures stores them with an output"
     )
-    corpus = Earlier.from_rows(str(place), sha256, source, [column], replace(matcher, column=column))
+    corpus = Earlier.from_rows(str(place), sha256, source, columns, matcher)
     return replace(corpus, notes=[note])
+
+
+def _rows_at(place: Location, matcher: TextMatcher) -> tuple[Source, list[str], TextMatcher]:
+    """The rows at `place`, the columns that are compared, and `matcher` as it applies to those."""
+    if isinstance(matcher, ExactChat | NearChat):
+        [source] = Pipeline.of(read(place)).sources
+        named = matcher.columns[0] if matcher.columns[0] in source.schema.names else None
+        if names := columns_in(source.schema) or columns_in(source.schema, named):
+            return source, list(names), replace(matcher, columns=names)
+        raise _lacking(place, source, "conversations")
+    frame = read(place, text_column=matcher.column)
+    [source] = Pipeline.of(frame).sources
+    # Some jobs write the text under the name that trainers expect.
+    for name in (matcher.column, "text"):
+        if name in source.schema.names:
+            return source, [name], replace(matcher, column=text_column_of(frame, name))
+    raise _lacking(place, source, f"column {matcher.column!r}")
+
+
+def _lacking(place: Location, source: Source, what: str) -> InputError:
+    return InputError(
+        f"{place} has no {what} (it has: {', '.join(source.schema.names) or 'none'}), and no "
+        "signatures of this method, threshold and seed. Check --against."
+    )
 
 
 def _output_at(place: Location) -> Folder | None:

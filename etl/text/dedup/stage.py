@@ -10,8 +10,9 @@ import dask.dataframe as dd
 from etl.base.errors import UsageError
 from etl.base.inputs import Inputs, as_locations
 from etl.matching import KeepEarliest
-from etl.text.columns import text_column_of
-from etl.text.dedup.against import earlier_corpus
+from etl.text import columns
+from etl.text.dedup.against import TextMatcher, earlier_corpus
+from etl.text.dedup.chats import ExactChat, NearChat
 from etl.text.dedup.signatures import LOWEST_THRESHOLD, Exact, Near, checked_seed
 
 THRESHOLD = 0.8
@@ -32,7 +33,7 @@ def deduplicate(
 
     `method` is "exact", or "near" for a Jaccard similarity of `threshold` (0.8) or more. `against` names earlier
     outputs, whose documents count as coming first. `keep_signatures` stores signatures with this job's output, so that
-    a later job against it need not read its text.
+    a later job against it need not read its text. The rows may be conversations.
 
     >>> docs = etl.read("corpus/").pipe(etl.deduplicate, "near", threshold=0.9)
     """
@@ -43,8 +44,15 @@ def deduplicate(
     threshold = THRESHOLD if threshold is None else threshold
     if not LOWEST_THRESHOLD <= threshold <= 1:
         raise UsageError(f"The threshold is a Jaccard similarity from {LOWEST_THRESHOLD} to 1, not {threshold:g}.")
-    column = text_column_of(frame, text_column)
-    matcher = Exact(column) if method == "exact" else Near(column, float(threshold), checked_seed(seed))
+    matcher = _matcher(frame, text_column, method, float(threshold), seed)
     places = as_locations(against, storage_options) if against else []
     corpora = [earlier_corpus(place, matcher) for place in places]
     return KeepEarliest(matcher, against=corpora, keeps_signatures=keep_signatures).lift(frame)
+
+
+def _matcher(frame: dd.DataFrame, text_column: str | None, method: str, threshold: float, seed: int) -> TextMatcher:
+    _, column = columns.with_text(frame, text_column)
+    if column != columns.TRANSCRIPT:
+        return Exact(column) if method == "exact" else Near(column, threshold, checked_seed(seed))
+    names = columns.content_columns_of(frame, text_column)
+    return ExactChat(names) if method == "exact" else NearChat(column, threshold, checked_seed(seed), columns=names)

@@ -162,3 +162,20 @@ def test_a_benchmark_with_an_unreadable_row_is_refused(tmp_path):
         decontaminate(frame_of(text=["a"]), path)
     docs = decontaminate(frame_of(text=ITEMS[:1]), etl.kept(etl.read(path)))
     assert marked(docs)[rows.REASON] == ["contaminated"]
+
+
+def test_a_benchmark_whose_rows_differ_in_shape_gives_its_texts_and_not_their_json(tmp_path):
+    lines = [{"task": {"question": ITEMS[0].replace(" ", "\n")}}, {"task": [1, ITEMS[1]]}, {"task": ITEMS[2]}]
+    docs = decontaminate(frame_of(text=list(map(within, ITEMS[:4]))), write_jsonl(tmp_path / "items.jsonl", lines))
+    fields = [detail and detail.rpartition(" ")[2] for detail in marked(docs)[rows.DETAIL]]
+    assert fields == ["(task.question)", "(task)", "(task)", None]
+
+
+def test_any_turn_of_a_conversation_may_hold_an_item():
+    def chat(asked, answered):
+        return [{"from": "human", "value": asked}, {"from": "gpt", "value": answered}]
+
+    chats = [chat(changed(ITEMS[0], 12), "18"), chat("Hi", within(ITEMS[1])), chat(english(0), english(1)), None]
+    found = marked(decontaminate(frame_of(conversations=chats), frame_of(q=ITEMS)))
+    assert found[rows.REASON] == ["contaminated", "contaminated", None, "missing_conversation"]
+    assert [name for name in found if name not in rows.LEDGER.names] == ["conversations"]
