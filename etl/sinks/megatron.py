@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from etl.base import rows
 from etl.base.errors import InputError
 from etl.base.storage import Where
+from etl.base.token_columns import IDS, MASK
 from etl.run.output import DataFile, Folder, Outcome, Summary
 from etl.run.write import Frames, StagedFormat, pipelines_of
 from etl.sinks.megatron_files import narrowed, token_type, write_index, write_tokens
@@ -63,10 +65,13 @@ class MegatronPairs(StagedFormat):
         return {"format": "megatron", "token_type": self.dtype}
 
     def prepare(self, table: pa.Table, number: int) -> pa.Table:
-        tokens, lengths = rows.real_tokens(table)
-        ids = pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), self._narrowed(tokens))
+        chunks = [
+            pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), tokens)
+            for tokens, lengths in self._batches(table)
+        ]
+        ids = pa.chunked_array(chunks, pa.large_list(pa.type_for_alias(self.dtype)))
         marks = [name for name in (rows.CUT, rows.SPLIT) if name in table.column_names]
-        return pa.table({"input_ids": ids, **{name: table[name] for name in marks}})
+        return pa.table({IDS: ids, **{name: table[name] for name in marks}})
 
     def load(self, rows: int, tokens: int, part_size: int | None) -> float:
         most = part_size / np.dtype(self.dtype).itemsize if part_size else PAIR_TOKENS
@@ -76,9 +81,9 @@ class MegatronPairs(StagedFormat):
         lengths = []
         with folder.create(f"{stem}.bin") as data:
             for table in tables:
-                tokens, sizes = rows.real_tokens(table)
-                write_tokens(data, self._narrowed(tokens))
-                lengths.append(sizes)
+                for tokens, sizes in self._batches(table):
+                    write_tokens(data, tokens)
+                    lengths.append(sizes)
         with folder.create(f"{stem}.idx") as index:
             write_index(index, np.concatenate(lengths), self.dtype)
         return [data.record(sum(map(len, lengths))), index.record(0)]
@@ -87,8 +92,12 @@ class MegatronPairs(StagedFormat):
         usage = megatron_usage(folder, files)
         return replace(usage, about={"token_type": self.dtype, **usage.about})
 
-    def _narrowed(self, tokens: Any) -> Any:
-        try:
-            return narrowed(tokens, self.dtype)
-        except OverflowError as error:
-            raise InputError(f"The {error}. Pass the true vocabulary_size, with overwrite=True.") from None
+    def _batches(self, table: pa.Table) -> Iterator[tuple[NDArray[Any], NDArray[np.int64]]]:
+        """Each chunk's tokens in their final type, and its rows' lengths. Joining the chunks would copy them."""
+        for batch in table.select([name for name in (IDS, MASK) if name in table.column_names]).to_batches():
+            tokens, lengths = rows.real_tokens(pa.Table.from_batches([batch]))
+            try:
+                tokens = narrowed(tokens, self.dtype)
+            except OverflowError as error:
+                raise InputError(f"The {error}. Pass the true vocabulary_size, with overwrite=True.") from None
+            yield tokens, lengths

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,13 +17,16 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.inputs import InputFile
 from etl.base.storage import Location, Write, concurrently
+from etl.base.token_columns import IDS
 from etl.run.graph.source import Reader, Source, side_frame
 from etl.run.graph.tables import streams_by
 from etl.run.output import Folder, Receipt
-from etl.run.output.folder import SCRATCH
+from etl.run.output.folder import SCRATCH, FileWriter
 
 Cut: TypeAlias = Callable[[pa.Table, int, int], pa.Table]
 """Gives the part of a piece from a span's `start` to its `stop`."""
+_WIDE_IDS = {b"int32": pa.list_(pa.int32()), b"int64": pa.list_(pa.int64())}
+_NARROWED_FROM = b"narrowed_from"
 
 
 class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -39,7 +41,7 @@ class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
     """Its side of a validation split, if it holds only one."""
     offset: int = 0
     decoded: int = 0
-    """Its size in memory, if it is compressed."""
+    """Its size in memory, if it is compressed or its ids are narrowed."""
     slots: int = 0
     """If above zero, it is that many streams, after a table of where each begins."""
 
@@ -51,7 +53,7 @@ class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
         return Span(self, start, self.rows if stop is None else stop, self.weight)
 
     def read(self, staging: Location) -> pa.Table:
-        return pa.ipc.open_stream((staging / self.name).read(self.offset, self.offset + self.bytes)).read_all()
+        return _table_in((staging / self.name).read(self.offset, self.offset + self.bytes))
 
     def read_slots(self, staging: Location, start: int, stop: int) -> list[pa.Table]:
         file, data_start = staging / self.name, self.offset + 8 * (self.slots + 1)
@@ -60,7 +62,7 @@ class Piece(msgspec.Struct, frozen=True, omit_defaults=True):
             return []
         data = pa.py_buffer(file.read(data_start + edges[0], data_start + edges[-1]))
         streams = (data[begin - edges[0] : end - edges[0]] for begin, end in pairwise(edges) if end > begin)
-        return [pa.ipc.open_stream(stream).read_all() for stream in streams]
+        return [_table_in(stream) for stream in streams]
 
 
 class Span(NamedTuple):
@@ -99,36 +101,40 @@ class PieceWriter:
 
     def add(self, table: pa.Table, side: str | None = None, *, compression: str | None = "lz4") -> None:
         compression = compression and _compression_for(table, compression)
-        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-            writer.write_table(table)
-        self._append(table, [sink.getvalue()], side=side, decoded=table.nbytes if compression else 0)
+        options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+        stored = _narrowed(table)
+        with (
+            self._piece(table, side=side, decoded=table.nbytes if compression or stored is not table else 0) as file,
+            pa.ipc.new_stream(file, stored.schema, options=options) as writer,
+        ):
+            writer.write_table(stored)
 
     def add_sides(self, table: pa.Table) -> None:
         for side, part in rows.sides(table):
             self.add(part, side)
 
     def add_slots(self, table: pa.Table, slots: Any, count: int) -> None:
-        offsets, data = streams_by(table, slots, count, _compression_for(table, "lz4"))
-        self._append(table, [offsets.astype("<i8"), data], slots=count, decoded=table.nbytes)
+        offsets, data = streams_by(_narrowed(table), slots, count, _compression_for(table, "lz4"))
+        with self._piece(table, slots=count, decoded=table.nbytes) as file:
+            file.write(offsets.astype("<i8").tobytes())
+            file.write(data)
 
     def state(self) -> dict[str, Any]:
         return {"pieces": msgspec.to_builtins(self.pieces)}
 
-    def _append(self, table: pa.Table, buffers: Sequence[Any], **facts: Any) -> None:
+    @contextmanager
+    def _piece(self, table: pa.Table, **facts: Any) -> Iterator[FileWriter]:
+        """What is written in this block becomes the piece that holds `table`."""
         if self._write is None:
-            file = self._folder.staging / self._name
-            self._write = self._stack.enter_context(file.publish(self._folder.state / SCRATCH))
-        digest, offset = hashlib.sha256(), self._size
-        for buffer in buffers:
-            view = memoryview(buffer).cast("B")
-            self._write(view)
-            digest.update(view)
-            self._size += len(view)
-        counts = rows.token_counts(table)
+            staged = self._folder.staging / self._name
+            self._write = self._stack.enter_context(staged.publish(self._folder.state / SCRATCH))
+        file = FileWriter(self._name, self._write)
+        yield file
+        written, counts = file.record(table.num_rows), rows.token_counts(table)
         tokens = 0 if counts is None else int(counts.sum())
-        size = self._size - offset
-        self.pieces.append(Piece(self._name, size, digest.hexdigest(), table.num_rows, tokens, offset=offset, **facts))
+        piece = Piece(self._name, written.bytes, written.sha256, table.num_rows, tokens, offset=self._size, **facts)
+        self.pieces.append(piece)
+        self._size += written.bytes
 
 
 @contextmanager
@@ -214,8 +220,29 @@ class StagedRows(Source):
 
 
 def _compression_for(table: pa.Table, codec: str) -> str | None:
-    """Token ids shrink too little to pay for the time."""
-    return None if "input_ids" in table.column_names else codec
+    """Token ids shrink too little to pay for the time. Text or padding beside them does."""
+    if IDS not in table.column_names:
+        return codec
+    others = rows.data_of(table).drop_columns(IDS).nbytes
+    return codec if others > table[IDS].nbytes // 8 else None
+
+
+def _narrowed(table: pa.Table) -> pa.Table:
+    """With two bytes for each token id, if all fit."""
+    if IDS not in table.column_names or table[IDS].type not in _WIDE_IDS.values():
+        return table
+    try:
+        ids = table[IDS].cast(pa.list_(pa.uint16()))
+    except pa.ArrowInvalid:
+        return table
+    return rows.with_column(table, IDS, ids).replace_schema_metadata({_NARROWED_FROM: str(table[IDS].type.value_type)})
+
+
+def _table_in(stream: bytes | pa.Buffer) -> pa.Table:
+    table = pa.ipc.open_stream(stream).read_all()
+    if wide := (table.schema.metadata or {}).get(_NARROWED_FROM):
+        return rows.with_column(table, IDS, table[IDS].cast(_WIDE_IDS[wide])).replace_schema_metadata()
+    return table
 
 
 def _read(staging: Location, schema: pa.Schema, cut: Cut, staged: Staged) -> pa.Table:

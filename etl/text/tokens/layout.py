@@ -25,6 +25,8 @@ def lay_out(texts: Ragged, framing: Framing, max_length: int | None, padded: boo
     body = lengths if max_length is None else np.minimum(lengths, max_length - specials)
     starts = texts.offsets[:-1] + (lengths - body if framing.cuts_left else 0)
     width = max_length if padded and max_length else 0
+    if not (specials or width) and (body == lengths).all():
+        return TokenRows(as_lists(texts.offsets, pa.array(texts.ids).cast(dtype)), None, body < lengths)
     # Every row is a few ranges of one array, which Arrow copies together without a Python loop.
     extra = np.array([*framing.prefix, *framing.suffix, *[framing.pad] * width], np.int32)
     end = len(texts.ids)
@@ -47,5 +49,5 @@ def lay_out(texts: Ragged, framing: Framing, max_length: int | None, padded: boo
     return TokenRows(as_lists(offsets, ids.cast(dtype)), mask, body < lengths)
 
 
-def as_lists(offsets: npt.NDArray[np.int64], values: pa.Array | npt.NDArray[np.int8]) -> pa.ListArray:
+def as_lists(offsets: npt.NDArray[np.int64], values: pa.Array | npt.NDArray[Any]) -> pa.ListArray:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)

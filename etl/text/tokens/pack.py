@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.base import rows
+from etl.base import counters, rows
 from etl.base.errors import UsageError
+from etl.base.sizes import plural
 from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, PROVENANCE
 from etl.run.graph import Stage, empty_table
 from etl.run.write import CorpusStage, Passes, Span, by_side, divide
@@ -87,6 +88,12 @@ class _EndDocuments(Stage):
         return self.apply(table).schema
 
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        # Chunk by chunk, because an array for the whole partition is too large for the allocator to reuse.
+        sizes = [len(chunk) for chunk in table[IDS].chunks] or [0]
+        starts = np.cumsum(sizes) - sizes
+        return pa.concat_tables(self._end(table.slice(start, size)) for start, size in zip(starts, sizes, strict=True))
+
+    def _end(self, table: pa.Table) -> pa.Table:
         for name in self.carried:
             table = rows.reject(table, ~per_token.fits(table, name), "uneven_columns", f"{name} and {IDS} differ")
         # The columns of a rejected row need not line up.
@@ -142,15 +149,19 @@ class _PackRows(Stage):
         offsets = _offsets(documents)
         plan = LAYOUTS[self.layout](np.diff(offsets), self.width)
         used = np.diff(np.append(0, np.cumsum(plan.lengths))[plan.bounds])
-        mask = np.arange(self.width) < used[:, None]
+        mask = np.arange(self.width, dtype=np.int32) < used.astype(np.int32)[:, None]
         starts = np.arange(len(used) + 1) * self.width
+        counters.add(self.name, f"_{side or rows.TRAIN}_rows", len(used))
+        counters.add(self.name, "_tokens", offsets[-1])
+        # A row is its pieces, and then a range of the padding that follows the last document.
+        firsts = np.insert(plan.starts, plan.bounds[1:], offsets[-1])
+        sizes = np.insert(plan.lengths, plan.bounds[1:], self.width - used)
 
         def filled(name: str, pad: int) -> pa.ListArray:
-            values = pc.list_flatten(documents[name]).combine_chunks()
-            pieces = np.asarray(pa.LargeListViewArray.from_arrays(plan.starts, plan.lengths, values).flatten())
-            grid = np.full(mask.shape, pad, pieces.dtype)
-            grid[mask] = pieces
-            return as_lists(starts, grid.ravel())
+            values = pc.list_flatten(documents[name])
+            padding = pa.array(np.full(self.width, pad, values.type.to_pandas_dtype()))
+            joined = pa.concat_arrays([*values.chunks, padding])
+            return as_lists(starts, pa.LargeListViewArray.from_arrays(firsts, sizes, joined).flatten())
 
         packed = {
             IDS: filled(IDS, self.pad),
@@ -183,6 +194,17 @@ class Pack(CorpusStage):
     def notes(self) -> list[str]:
         return [f"packing left behind the lists in {', '.join(self.left_behind)}"] if self.left_behind else []
 
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        if counts.get("pack._tokens", 0) != counts.get("tokens"):
+            return []  # a later step dropped rows, or an earlier release wrote some
+        packed = {}
+        for side in (rows.TRAIN, rows.VALIDATION):
+            if documents := counts.get(f"pack._{side}_documents"):
+                packed[side] = f"{plural(documents, 'document')} into {plural(counts[f'pack._{side}_rows'], 'row')}"
+        if rows.VALIDATION in packed:
+            return ["packed " + ", and ".join(f"{text} for {side}" for side, text in packed.items())]
+        return [f"packed {text}" for text in packed.values()]
+
     def result_schema(self, table: pa.Table) -> pa.Schema:
         return self.packer.result_schema(table)
 
@@ -190,7 +212,7 @@ class Pack(CorpusStage):
         return self.packer.lift(frame)
 
     def run(self, frame: dd.DataFrame, passes: Passes) -> dd.DataFrame:
-        staged = passes.gather(frame, "tokenize")
+        staged = passes.gather(frame, "tokenize", partial(_what_is_packed, self.packer.carried))
         partitions = [
             tuple(Span(side[index], start, stop, stop - start) for index, start, stop in stretch)
             for side in by_side(staged.pieces)
@@ -204,18 +226,36 @@ def _offsets(table: pa.Table) -> Indices:
     return np.append(0, np.cumsum(pc.list_value_length(table[IDS]), dtype=np.int64))
 
 
+def _what_is_packed(carried: Sequence[str], table: pa.Table, number: int) -> pa.Table:
+    return table.select([name for name in (IDS, *carried, *PROVENANCE, rows.SPLIT) if name in table.column_names])
+
+
+def _count_documents(piece: pa.Table, count: int) -> None:
+    is_held_out = rows.SPLIT in piece.column_names and piece[rows.SPLIT][0].as_py() == rows.VALIDATION
+    counters.add(Pack.name, f"_{rows.VALIDATION if is_held_out else rows.TRAIN}_documents", count)
+
+
 def _cut_documents(table: pa.Table, start: int, stop: int) -> pa.Table:
     """The documents that begin in this span of tokens."""
     first, last = np.searchsorted(_offsets(table), [start, stop])
+    _count_documents(table, last - first)
     return table.slice(first, last - first)
 
 
 def _cut_tokens(carried: Sequence[str], table: pa.Table, start: int, stop: int) -> pa.Table:
     """Exactly this span of tokens, so its first and last document may be incomplete."""
     offsets = _offsets(table)
-    first, last = np.searchsorted(offsets, start, side="right") - 1, np.searchsorted(offsets, stop)
-    table = table.slice(first, last - first)
-    bounds = np.clip(offsets[first : last + 1], start, stop) - offsets[first]
-    for name in (IDS, *carried):
-        table = rows.with_column(table, name, as_lists(bounds, np.asarray(pc.list_flatten(table[name]))))
-    return table
+    first, last = int(np.searchsorted(offsets, start, side="right")) - 1, int(np.searchsorted(offsets, stop))
+    _count_documents(table, last - int(np.searchsorted(offsets, start)))
+
+    def trimmed(row: int) -> pa.Table:
+        document = table.slice(row, 1)
+        bounds = np.clip(offsets[row : row + 2], start, stop) - offsets[row]
+        for name in (IDS, *carried):
+            values = as_lists(bounds, document[name][0].values).cast(document[name].type)
+            document = rows.with_column(document, name, values)
+        return document
+
+    if last - first == 1:
+        return trimmed(first)
+    return pa.concat_tables([trimmed(first), table.slice(first + 1, last - first - 2), trimmed(last - 1)])

@@ -85,6 +85,18 @@ def test_tokens_in_equal_tokens_out_with_a_shuffle_and_a_split(tmp_path, docs, s
 
 
 @pytest.mark.parametrize("layout", ["packed", "best-fit"])
+def test_the_summary_tells_documents_from_rows_on_both_sides(tmp_path, docs, small, layout):
+    split = split_validation(docs, 0.2)
+    summary = etl.write_parquet(etl.tokenize(split, small, layout=layout, max_length=WIDTH), tmp_path)
+    sides = split.dropna(subset="text")[["_split", "_reason"]].compute()["_split"].value_counts()
+    told = [
+        f"{sides[side]} documents into {len(column(tmp_path / side, 'input_ids'))} rows for {side}"
+        for side in ("train", "validation")
+    ]
+    assert f"packed {told[0]}, and {told[1]}" in summary.notes
+
+
+@pytest.mark.parametrize("layout", ["packed", "best-fit"])
 def test_no_token_is_lost_without_a_sink_either(docs, small, expected, layout):
     table = rows.to_table(etl.tokenize(docs, small, layout=layout, max_length=WIDTH).compute())
     assert sorted(rows.real_tokens(table)[0]) == sorted(flat(expected))
@@ -95,6 +107,7 @@ def test_a_budget_is_met_exactly_and_the_last_document_still_ends(tmp_path, docs
     assert flat(flat(packed_pieces(tmp_path))) == [*flat(expected)[:5002], END]
     assert summary.tokens == 5003
     assert summary.rows.read == summary.rows.kept == flat(expected)[:5002].count(END) + 1
+    assert f"packed {summary.rows.kept} documents into {-(-5003 // WIDTH)} rows" in summary.notes
 
 
 def test_rows_that_are_tokenized_already_lose_their_padding_and_keep_wide_ids(tmp_path):
