@@ -25,7 +25,10 @@ class Chart:
     caption: str
 
     @classmethod
-    def of(cls, values: Sequence[float], labels: Sequence[str], left: str, right: str, caption: str) -> Chart:
+    def of(cls, values: Sequence[float], labels: Sequence[str], left: str, right: str, caption: str) -> Chart | None:
+        """None where there would be one bar, which shows nothing."""
+        if sum(value > 0 for value in values) < 2:
+            return None
         top = max(values) or 1
         return cls([(value / top, label) for value, label in zip(values, labels, strict=True)], left, right, caption)
 

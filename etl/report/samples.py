@@ -20,6 +20,7 @@ from etl.base.sizes import MIB
 from etl.base.tars.archive import Archive
 from etl.base.tars.sample_keys import split_name
 from etl.base.tars.tar import TarReader, text
+from etl.report.passages import Document, documents_of
 from etl.sinks.megatron_files import read_first_lengths
 from etl.sources import lines
 
@@ -47,7 +48,7 @@ class Sample:
     unit: str = ""
     """What `lengths` count."""
     lengths: list[int] = field(default_factory=list)
-    token_rows: list[list[int]] = field(default_factory=list)
+    token_rows: list[list[Document]] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
 
@@ -67,9 +68,7 @@ class Sample:
         if "input_ids" in table.column_names and (counts := rows.token_counts(table)) is not None:
             self.unit = "tokens in a row"
             self.lengths += counts.tolist()
-            row = table.slice(0, 1).to_pylist()[0]
-            mask = row.get("attention_mask") or [1] * len(row["input_ids"])
-            self.token_rows.append([id for id, real in zip(row["input_ids"], mask, strict=True) if real])
+            self.token_rows.append(documents_of(table.slice(0, 1).to_pylist()[0]))
         elif name := next((name for name in (text_column, "text") if name in table.column_names), None):
             self._add_texts(table[name].to_pylist())
 
@@ -79,7 +78,8 @@ class Sample:
             with index.open(entry.size) as raw:
                 lengths, dtype = read_first_lengths(raw, ROWS_IN_A_FILE)
             with file.location.open(file.size) as raw:
-                self.token_rows.append(np.frombuffer(raw.read(lengths[0] * np.dtype(dtype).itemsize), dtype).tolist())
+                ids = np.frombuffer(raw.read(lengths[0] * np.dtype(dtype).itemsize), dtype)
+            self.token_rows.append([Document(ids.tolist())])
             self.unit = "tokens in a document"
             self.lengths += lengths
 
@@ -119,38 +119,6 @@ def spread(items: Sequence[Any], count: int) -> list[Any]:
     if len(items) <= count:
         return list(items)
     return [items[index * (len(items) - 1) // (count - 1)] for index in range(count)]
-
-
-def input_text(file: InputFile, position: int, column: str) -> str | None:
-    """The text of the input row at `position`, if a bounded read reaches it."""
-    name = file.name.lower()
-    if name.endswith(".parquet"):
-        with file.location.open(file.size) as raw:
-            return _parquet_value(pq.ParquetFile(raw, pre_buffer=False, buffer_size=MIB), position, column)
-    if not name.endswith(lines.with_compressions(".jsonl", ".ndjson", ".json", ".txt")):
-        return None
-    is_packed = bool(lines.compression_of(name))
-    block = lines.read(Split(file, 0, min(file.size, MIB), 0) if is_packed else Split(file, position, position + 1, 0))
-    line = block.data[position - block.offset :].partition(b"\n")[0]
-    try:
-        value = msgspec.json.decode(line, type=dict).get(column)
-    except ValueError:  # plain text, or the very line that was rejected as broken
-        value = None
-    return value if isinstance(value, str) else line.decode(errors="replace") or None
-
-
-def _parquet_value(parquet: pq.ParquetFile, position: int, column: str) -> str | None:
-    if column not in parquet.schema_arrow.names:
-        return None
-    for index in range(parquet.num_row_groups):
-        if position < (count := parquet.metadata.row_group(index).num_rows):
-            for batch in _bounded(parquet.iter_batches(64, [index], [column])):
-                if position < batch.num_rows:
-                    return str(batch[0][position].cast(pa.large_binary()).as_py() or b"", errors="replace")
-                position -= batch.num_rows
-            break
-        position -= count
-    return None
 
 
 def _first_rows(file: InputFile) -> pa.Table:

@@ -55,7 +55,6 @@ def test_a_token_report_shows_rejects_lengths_and_decoded_rows_as_text(page, tok
         "text_not_string",
         "of rows cut",
         "padding",
-        "Tokens in a row",
         "File sizes",
         "Throughput",
     ):

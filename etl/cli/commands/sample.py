@@ -18,6 +18,12 @@ from etl.run.output import Summary
 @click.option("--order", type=click.Choice(["shuffled", "source"]), default="shuffled", show_default=True)
 @options.seed
 @click.option("--weights", type=options.NUMBERS, help="Each input's share of the tokens, such as 0.7,0.3.")
+@click.option(
+    "--max-repeats",
+    type=options.NUMBERS,
+    default=(1,),
+    help="How often an input may be read to reach its share: one number, or one for each weight.  [default: 1]",
+)
 @options.filters(min_chars=200, max_repeated=0.5)
 @click.option("--format", type=click.Choice(["jsonl", "parquet"]), default="jsonl", show_default=True)
 @click.option("--compression", type=click.Choice(["zstd", "none"]), help="For JSON Lines.  [default: none]")

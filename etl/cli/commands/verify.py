@@ -9,6 +9,7 @@ import click
 
 from etl.base.sizes import plural
 from etl.cli import options, outputs
+from etl.recipes.record import Record, has_begun
 
 
 @click.command("verify")
@@ -34,5 +35,10 @@ def command(out: str, endpoint_url: str | None, repair: bool, as_json: bool) -> 
             lines.append("The job is unfinished. Run its command again to resume.")
         head = f"{verdict.output}: {plural(verdict.files, 'file')} checked, {len(verdict.damaged):,} damaged"
         click.echo(json.dumps({**asdict(verdict), "ok": verdict.ok}) if as_json else "\n  ".join([head, *lines]))
-    if not all(verdict.ok for verdict in verdicts):
+    place = outputs.locate(out, endpoint_url)
+    record = Record.at(place)
+    missing = [step for step in record.steps if not has_begun(place / step)] if record else []
+    if missing:
+        click.echo(f"The recipe has not made {', '.join(missing)}. Run it again to resume.", err=True)
+    if missing or not all(verdict.ok for verdict in verdicts):
         raise SystemExit(1)

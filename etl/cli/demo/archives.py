@@ -7,8 +7,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-import zstandard
-
+from etl.base.streams.compression import zstd
 from etl.base.tars.tar import END, file_header, padding
 
 ORDER = 40
@@ -18,7 +17,8 @@ def steps(folder: Path) -> Iterator[tuple[str, list[str]]]:
     archive = folder / "meshes.tar.zst"
     if not archive.exists():
         members = (file_header(name.encode(), len(data)) + data + padding(len(data)) for name, data in _members())
-        archive.write_bytes(zstandard.ZstdCompressor(write_checksum=True).compress(b"".join(members) + END))
+        checked: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
+        archive.write_bytes(zstd.compress(b"".join(members) + END, options=checked))
     arguments = ["reshard", archive.name, "-o", "mesh-shards", "--samples-per-shard", "1000"]
     yield "Split an archive into WebDataset shards, with no sample torn apart", arguments
     yield "Read every shard through", ["verify", "mesh-shards"]

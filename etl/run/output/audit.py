@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
+
 from etl.base.errors import InputError, OutputError
+from etl.base.inputs import InputFile
 from etl.base.sizes import MIB
 from etl.base.storage import Entry, Location, concurrently
-from etl.run.output import rerun
+from etl.run.output import moved, rerun
 from etl.run.output.folder import FAILURE, JOB, MANIFEST, Folder
 from etl.run.output.lease import Lease, holders
-from etl.run.output.records import DataFile, Receipt, Totals
+from etl.run.output.records import DataFile, Job, Receipt, Totals
+from etl.run.output.records import Input as Input
 from etl.run.output.summary import Summary, summary_of_manifest, summary_of_totals
 
+STALE = "stale"
 Inspect = Callable[[Location, DataFile], str | None]
 """Reads a file as its format, and gives what is wrong with it."""
 
@@ -48,6 +55,14 @@ def outputs_at(place: Location) -> list[Folder]:
 
 
 def status(folder: Folder) -> Summary:
+    """The state of a job. A finished one is stale if it was made from another's output, and that has changed."""
+    summary = own_status(folder)
+    if summary.complete and (reason := _why_stale(folder, {str(folder)})):
+        return replace(summary, status=STALE, notes=[reason, "run its command again to bring it up to date"])
+    return summary
+
+
+def own_status(folder: Folder) -> Summary:
     data, state = folder.listing()
     if MANIFEST in state:
         manifest = folder.manifest()
@@ -113,6 +128,97 @@ def verify(folder: Folder, repair: bool = False, inspect: Inspect | None = None)
         with Lease(folder):
             folder.withdraw([receipt for receipt in folder.receipts(state) if is_damaged(receipt)])
     return Verdict(str(folder), MANIFEST in state, len(files), damaged, foreign, repair and bool(damaged))
+
+
+def present_inputs(folder: Folder, job: Job) -> dict[str, Input]:
+    """The job's inputs by their recorded paths, as they lie now if they were moved together with the output."""
+    missing = [record for record in job.inputs if "://" not in record.path and not Path(record.path).exists()]
+    gone = {record.path for record in missing}
+    staying = (
+        [
+            InputFile(Location.of(r.path, folder.root.options), r.bytes, r.version)
+            for r in job.inputs
+            if r.path not in gone
+        ]
+        if gone
+        else []
+    )
+    now = job
+    for old, new in _possible_moves(folder, missing[0].path) if missing else ():
+        places = (Location.of(new + record.path.removeprefix(old)) for record in missing)
+        now = moved.relocated(
+            job, [*staying, *(InputFile(place, *entry) for place in places if (entry := place.stat()))]
+        )
+        if now is not job:
+            break
+    return {before.path: after for before, after in zip(job.inputs, now.inputs, strict=True)}
+
+
+def with_present_tokenizer(folder: Folder, job: Job) -> Job:
+    """`job`, with the new place of a tokenizer's folder that was moved too. Its hash still has to be compared."""
+    recorded = job.options.get("tokenizer") or {}
+    name = recorded.get("name", "")
+    if name.startswith("/") and not Path(name).exists():
+        for old, new in _possible_moves(folder, name):
+            tokenizer = {**recorded, "name": new + name.removeprefix(old)}
+            return msgspec.structs.replace(job, options={**job.options, "tokenizer": tokenizer})
+    return job
+
+
+def _possible_moves(folder: Folder, path: str) -> Iterator[tuple[str, str]]:
+    """A folder above `path` and one above the output, where the second holds what the first did. Nearest first."""
+    for new in Path(folder.root.url, "_").parents if folder.root.is_local else ():
+        for old in reversed(Path(path).parents):
+            if (new / Path(path).relative_to(old)).exists():
+                yield str(old).rstrip("/"), str(new).rstrip("/")
+
+
+def _why_stale(folder: Folder, seen: set[str]) -> str | None:
+    manifest = folder.manifest()
+    # The date is in whole seconds.
+    finished = (datetime.fromisoformat(manifest.date) + timedelta(seconds=1)).timestamp()
+    for earlier, inputs in _made_from(folder, manifest.inputs):
+        if str(earlier) in seen:
+            continue
+        seen.add(str(earlier))
+        data, state = earlier.listing()
+        # Files that were deleted to save space make nothing stale, so the manifest says what belongs there.
+        if MANIFEST not in state:
+            return f"it is made from {earlier}, which is being made again"
+        listed = {file.name for file in earlier.manifest().files}
+        for name, read in inputs.items():
+            if name not in listed or data.get(name, (read.bytes, read.version)) != (read.bytes, read.version):
+                return f"it is made from {earlier}, whose {name} has changed since"
+        sides = {name.rpartition("/")[0] for name in inputs}
+        if unread := {name for name in listed - inputs.keys() if name.rpartition("/")[0] in sides}:
+            times = [r.time for r in earlier.receipts(state) if any(file.name in unread for file in r.files)]
+            if times and min(times) > finished:
+                return f"it is made from {earlier}, which has gained {min(unread)} since"
+        if _why_stale(earlier, seen):
+            return f"it is made from {earlier}, which is stale"
+    return None
+
+
+def _made_from(folder: Folder, inputs: Sequence[Input]) -> Iterator[tuple[Folder, dict[str, Input]]]:
+    """The outputs that hold some of these inputs, with those by name. Of the stores, only this output's is asked."""
+    store = folder.root.url.partition("://")[0]
+    groups: dict[str, dict[str, Input]] = {}
+    for read in inputs:
+        if "://" not in read.path or read.path.startswith(f"{store}://"):
+            place, _, name = read.path.rpartition("/")
+            if place.endswith(("/train", "/validation")):
+                place, _, side = place.rpartition("/")
+                name = f"{side}/{name}"
+            groups.setdefault(place or "/", {})[name] = read
+    folders = [Folder.at(place, folder.root.options) for place in groups]
+    are_outputs = concurrently(lambda each: (each.state / JOB).stat(), folders, local=folder.root.is_local)
+    for earlier, is_output, named in zip(folders, are_outputs, groups.values(), strict=True):
+        if is_output:
+            yield earlier, named
+        elif earlier.root.is_local:
+            singles = (Folder.for_file(earlier.root / name) for name in named if name.endswith((".jsonl", ".zst")))
+            for single in (each for each in singles if (each.state / JOB).stat()):
+                yield single, {single.single or "": named[str(single).removeprefix(f"{earlier}/")]}
 
 
 def _sha256(raw: BinaryIO) -> str:

@@ -1,0 +1,114 @@
+"""The data card: a README.md whose header tells `datasets` and the Hub what to load. It has no path or date."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from etl.base import rows
+from etl.recipes.record import MIX, Funnel, Record
+from etl.run.output import DataFile, Summary
+
+CARD = "README.md"
+
+
+def data_card(
+    record: Record, summaries: Mapping[str, Summary], files: Mapping[str, Sequence[DataFile]], given: Mapping[str, Any]
+) -> str:
+    """`files` are each step's. `given` is the recipe's `card`: a `description`, and fields for the header."""
+    header = {name: value for name, value in given.items() if name != "description"}
+    header.setdefault("configs", _configs(record, files))
+    results = [
+        [f"`{step}/`", _kind(files[step]), sum(file.rows for file in files[step]), summaries[step].tokens]
+        for step in record.results
+    ]
+    parts = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False, allow_unicode=True)}---",
+        "<!-- `etl run` writes this file anew. To add to it, use the recipe's `card`. -->",
+        f"# {given.get('pretty_name') or 'Training data'}",
+        given.get("description"),
+        _table(["Folder", "Format", "Rows", "Tokens"], results),
+        "## Sources",
+        _sources(record.sources),
+        *_remarks(record, summaries),
+        "## Recipe",
+        "\n".join(f"    {line}".rstrip() for line in record.text.strip("\n").splitlines()),
+        "## Versions",
+        ", ".join(f"{name} {version}" for name, version in record.versions.items()),
+    ]
+    return "\n\n".join(str(part) for part in parts if part) + "\n"
+
+
+def _configs(record: Record, files: Mapping[str, Sequence[DataFile]]) -> list[dict[str, Any]]:
+    """One for each result in Parquet, and one for the text. `datasets` cannot read Megatron's files."""
+    tokenized = [step for step in record.results if step not in record.texts]
+    configs: list[dict[str, Any]] = []
+    for step in tokenized:
+        if _kind(files[step]) == "Parquet":
+            folders = sorted({file.name.rpartition("/")[0] for file in files[step]})
+            sides = {side or rows.TRAIN: [f"{step}/{side}".rstrip("/")] for side in folders}
+            configs.append(_config(step, sides))
+    if "text" not in tokenized:
+        configs.append(_config("text", {rows.TRAIN: record.texts}))
+    configs[0]["default"] = True
+    return configs
+
+
+def _config(name: str, sides: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    splits = [
+        {"split": side, "path": [f"{each}/part-*.parquet" for each in folders]} for side, folders in sides.items()
+    ]
+    return {"config_name": name, "data_files": splits}
+
+
+def _kind(files: Sequence[DataFile]) -> str:
+    return "Parquet" if files[0].name.endswith(".parquet") else "Megatron"
+
+
+def _sources(funnels: Sequence[Funnel]) -> str:
+    columns = {
+        "Source": "source",
+        "Documents read": "read",
+        "After its cleaning": "cleaned",
+        "After cleaning across sources": "kept",
+        "In the mix": "drawn",
+        "For training": "trained",
+        "Readings": "readings",
+        "Tokens": "tokens",
+        "Share asked": "weight",
+        "Share achieved": "share",
+    }
+    shown = {title: name for title, name in columns.items() if getattr(funnels[0], name) is not None}
+    return _table(shown, [[getattr(funnel, name) for name in shown.values()] for funnel in funnels])
+
+
+def _remarks(record: Record, summaries: Mapping[str, Summary]) -> list[str]:
+    remarks = [f"`{funnel.source}` ran dry before it reached its share." for funnel in record.sources if funnel.ran_dry]
+    if MIX in summaries:
+        is_estimated = summaries[MIX].about.get("tokens_estimated")
+        how = "with the chat template" if summaries[MIX].command == "tokenize" else "without special tokens"
+        remarks.append(f"The tokens of the mix are {'estimated' if is_estimated else f'counted {how}'}.")
+    remarks += [f"Input was lost in `{step}`, as `--skip` allows." for step, done in summaries.items() if done.skipped]
+    rejected = [
+        [f"`{step}`", reason, count] for step, done in summaries.items() for reason, count in done.rows.rejected.items()
+    ]
+    return [
+        *remarks,
+        *(["## Rejected documents", _table(["Step", "Reason", "Documents"], rejected)] if rejected else []),
+    ]
+
+
+def _table(titles: Iterable[str], body: Iterable[Sequence[Any]]) -> str:
+    head = list(titles)
+    lines = [head, ["---"] * len(head), *([_cell(value) for value in row] for row in body)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.2%}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return " ".join(str(value or "").split()).replace("|", "\\|").replace("<", "&lt;")

@@ -1,0 +1,90 @@
+"""Conversations in a recipe. Each source may have a form of its own, so its step writes them all in one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask.dataframe as dd
+import msgspec
+import pyarrow as pa
+
+from etl.base import rows
+from etl.base.token_columns import IDS, LABELS
+from etl.run.graph import Stage
+from etl.text.chat.stage import tokenize_chats
+from etl.text.conversations import Conversation, RejectedError, conversations_of, with_faults
+from etl.text.tokens.tokenize import PADDED_LENGTH
+
+_BESIDE = ("tools", "chat_template_kwargs")
+
+
+def as_messages(frame: dd.DataFrame, columns: tuple[str, ...]) -> dd.DataFrame:
+    """Replace these `columns`, which hold each row's conversation, with `messages` as JSON."""
+    return _AsMessages(columns).lift(frame)
+
+
+def count_chat_tokens(frame: dd.DataFrame, tokenizer: Any, tokenizing: Mapping[str, Any]) -> dd.DataFrame:
+    """Add the `_tokens` that each conversation has under the flags of `tokenizing`, or reject it as those would."""
+    flags = {name: tokenizing[name] for name in ("train_on", "too_long", "chat_template") if tokenizing[name]}
+    keep = [name for name in frame.columns if name not in rows.BOOKKEEPING]
+    tokens = tokenize_chats(frame, tokenizer, layout="ragged", max_length=_row_length(tokenizing), keep=keep, **flags)
+    return _CountIds().lift(tokens)
+
+
+def _row_length(tokenizing: Mapping[str, Any]) -> int | None:
+    layout = tokenizing["layout"] or ("ragged" if tokenizing["format"] == "megatron" else "padded")
+    length: int | None = tokenizing["max_length"] or (None if layout == "ragged" else PADDED_LENGTH)
+    return length
+
+
+@dataclass(frozen=True)
+class _AsMessages(Stage):
+    columns: tuple[str, ...]
+
+    name = "messages"
+
+    def options(self) -> dict[str, Any]:
+        return {"messages_from": list(self.columns)}
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return self.apply(table).schema
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        found = list(conversations_of(rows.kept(table), self.columns))
+        records = [_record(each) for each in found if isinstance(each, Conversation)]
+        names = ["messages", *(name for name in _BESIDE if name in self.columns)]
+        if "prompt" in self.columns and not rows.is_text(table["prompt"].type):
+            names += ["prompt", "completion"]
+        table = with_faults(table, {row: each for row, each in enumerate(found) if isinstance(each, RejectedError)})
+        table = table.drop_columns([*self.columns, *(["text"] if "text" in table.column_names else [])])
+        for name in names:
+            texts = [msgspec.json.encode(record[name]) if record.get(name) else None for record in records]
+            values = rows.spread(pa.chunked_array([texts], pa.string()), rows.alive(table))
+            table = rows.with_column(table, name, values.cast(pa.json_()))
+        return table
+
+
+def _record(conversation: Conversation) -> dict[str, Any]:
+    messages, prompt = conversation.messages, conversation.prompt
+    beside = dict(zip(_BESIDE, (conversation.tools, conversation.variables), strict=True))
+    # An answer inside a prompt is not trained, and `messages` could not say so.
+    if any(message["role"] == "assistant" for message in messages[:prompt]):
+        return {"prompt": messages[:prompt], "completion": messages[prompt:], **beside}
+    return {"messages": messages, **beside}
+
+
+@dataclass(frozen=True)
+class _CountIds(Stage):
+    name = "count"
+
+    def options(self) -> dict[str, Any]:
+        return {}
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return self.apply(table).schema
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        counts = pa.array(rows.id_counts(table), pa.int64())
+        return rows.with_column(table.drop_columns([IDS, LABELS, rows.CUT]), rows.TOKENS, counts)

@@ -1,0 +1,73 @@
+"""A recipe once it is read and checked. Each `place` is where in the file an error should point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from etl.recipes.document import Value
+
+
+@dataclass(frozen=True)
+class OwnStep:
+    place: Value
+    function: tuple[Path, str]
+    """Its file and its name."""
+    setup: tuple[Path, str] | None
+    arguments: dict[str, Any]
+    """The other keywords for `etl.step`."""
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    place: Value
+    flags: dict[str, Any] | None
+    own_steps: list[OwnStep]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    inputs: list[str]
+    reading: Callable[[Mapping[str, Any]], dict[str, Any]]
+    """From a job's controls to the arguments of `etl.read`."""
+    keep: tuple[str, ...]
+    cleaning: Cleaning
+    weight: float | None
+    max_repeats: int
+
+
+@dataclass(frozen=True)
+class Tokenizing:
+    place: Value
+    name: str
+    tokenizer: tuple[Any, ...]
+    """The arguments of `load_tokenizer`."""
+    flags: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Mixing:
+    place: Value
+    tokenizer: tuple[Any, ...]
+    flags: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    path: Path
+    text: str
+    sources: list[Source]
+    cleaning: Cleaning | None
+    mixing: Mixing | None
+    tokenizings: list[Tokenizing]
+    card: dict[str, Any]
+    with_keys: Callable[[str], str]
+    """Puts the recipe's keys in place of the flags in a job's message."""
+
+    @property
+    def chat(self) -> Tokenizing | None:
+        """The first tokenizing of conversations."""
+        return next((each for each in self.tokenizings if each.flags["chat"]), None)

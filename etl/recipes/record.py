@@ -1,0 +1,116 @@
+"""What a recipe stores beside its steps, and what those steps tell of each source. No Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+
+from etl.base.errors import OutputError
+from etl.base.storage import Location
+from etl.run.output import Folder, Summary
+
+RECORD = ".etl/recipe.json"
+SOURCE = "source"
+"""The column with the name of a row's source."""
+KEPT, TRAINING = "kept", "training"
+"""These start the counters of each source's rows: in a cleaning step, and in a tokenizing one."""
+SOURCES, CLEAN, MIX = "sources/", "clean", "mix"
+_FORMAT = 1
+
+
+class Funnel(Struct, frozen=True, kw_only=True):
+    """The way of one source's documents. A figure is None where its step is not complete, or not in the recipe."""
+
+    source: str
+    weight: float | None = None
+    """The share of the tokens that was asked for."""
+    read: int | None = None
+    cleaned: int | None = None
+    kept: int | None = None
+    """After the cleaning across sources."""
+    drawn: int | None = None
+    trained: int | None = None
+    """In the first result, outside validation. None too if tokenizing rejected any, since it does not say whose."""
+    tokens: int | None = None
+    share: float | None = None
+    readings: int | None = None
+    ran_dry: bool = False
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    format: int = _FORMAT
+    paths: list[str]
+    """Where to look for the recipe: from the output, and from the root."""
+    text: str
+    steps: list[str]
+    sources: list[Funnel]
+    versions: dict[str, str] = {}
+
+    @classmethod
+    def at(cls, out: Location) -> Record | None:
+        if not (out / RECORD).stat():
+            return None
+        try:
+            record = msgspec.json.decode((out / RECORD).read(), type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise OutputError(f"{out / RECORD} is damaged: {error}. Run the recipe again to write it anew.") from None
+        if record.format > _FORMAT:
+            raise OutputError(f"{out} was made by a newer etl. Upgrade pretrain-etl.")
+        return record
+
+    def save(self, out: Location) -> None:
+        save_if_changed(out / RECORD, msgspec.json.format(msgspec.json.encode(self)) + b"\n", out)
+
+    @property
+    def results(self) -> list[str]:
+        """The steps that no other reads."""
+        later = [step for step in self.steps if not step.startswith(SOURCES)]
+        return [step for step in later if step not in (CLEAN, MIX)] or later[-1:] or self.steps
+
+    @property
+    def texts(self) -> list[str]:
+        """The last steps that hold text."""
+        later = [step for step in (MIX, CLEAN) if step in self.steps]
+        return later[:1] or [step for step in self.steps if step.startswith(SOURCES)]
+
+    def folders(self, out: Location) -> dict[str, Folder]:
+        """The outputs of the steps that have begun."""
+        return {step: Folder.at(out / step) for step in self.steps if has_begun(out / step)}
+
+    def funnels(self, summaries: Mapping[str, Summary]) -> list[Funnel]:
+        """From the `summaries` of the steps."""
+        done = {step: summary for step, summary in summaries.items() if summary.complete}
+        mix = {part["input"]: part for part in done[MIX].about["mix"]} if MIX in done else {}
+        total = sum(part["tokens"] for part in mix.values())
+        result = done.get(self.results[0]) if self.results != self.texts else None
+        training = result.counts if result and not result.rows.rejected and not result.about.get("budget") else None
+        funnels = []
+        for planned in self.sources:
+            own, part = done.get(SOURCES + planned.source), mix.get(planned.source, {})
+            funnel = Funnel(
+                source=planned.source,
+                weight=planned.weight,
+                read=own.rows.read if own else None,
+                cleaned=own.rows.kept if own else None,
+                kept=done[CLEAN].counts.get(f"{KEPT}.{planned.source}", 0) if CLEAN in done else None,
+                drawn=part.get("rows"),
+                trained=None if training is None else training.get(f"{TRAINING}.{planned.source}", 0),
+                tokens=part.get("tokens"),
+                share=part["tokens"] / max(1, total) if part else None,
+                readings=part.get("readings"),
+                ran_dry=part.get("ran_dry", False),
+            )
+            funnels.append(funnel)
+        return funnels
+
+
+def has_begun(step: Location) -> bool:
+    return (step / ".etl/job.json").stat() is not None
+
+
+def save_if_changed(file: Location, data: bytes, out: Location) -> None:
+    """A finished recipe on a read-only disk can then be run again."""
+    if not file.stat() or file.read() != data:
+        file.write(data, out / ".etl/tmp")

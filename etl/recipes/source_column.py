@@ -1,0 +1,96 @@
+"""The column that says which of a recipe's sources a row is from: adding it, counting by it and reading by it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.dataframe as dd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.base import counters, rows
+from etl.recipes.record import KEPT, SOURCE
+from etl.run.graph import Pipeline, Reader, Source, Splits, Stage
+from etl.run.output import Folder
+
+
+def with_source(frame: dd.DataFrame, name: str) -> dd.DataFrame:
+    return _Label(name).lift(frame)
+
+
+def count_by_source(frame: dd.DataFrame, counter: str) -> dd.DataFrame:
+    """Count each source's kept rows, but for validation. Each receipt then tells which sources its files hold."""
+    return _Count(counter).lift(frame)
+
+
+def rows_of_source(frame: dd.DataFrame, name: str, outputs: Sequence[Folder]) -> dd.DataFrame:
+    """Of a frame that reads a step's `outputs`, the rows of one source. The others are neither read nor rejected."""
+    whole = Pipeline.of(frame).sources[0]
+    holding = {
+        str(folder.root / file.name)
+        for folder in outputs
+        for receipt in folder.receipts(folder.state.listing())
+        if receipt.counts.get(f"{KEPT}.{name}")
+        for file in receipt.files
+    }
+    return _OneSource(whole, name, holding).frame()
+
+
+@dataclass(frozen=True)
+class _Label(Stage):
+    source: str
+
+    name = "label"
+
+    def options(self) -> dict[str, Any]:
+        return {"source": self.source}
+
+    def result_schema(self, table: pa.Table) -> pa.Schema:
+        return self.apply(table).schema
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        return rows.with_column(table, SOURCE, pa.repeat(self.source, table.num_rows))
+
+
+@dataclass(frozen=True)
+class _Count(Stage):
+    counter: str
+
+    name = "tally"
+
+    def options(self) -> dict[str, Any]:
+        return {}
+
+    def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
+        live = rows.kept(
+            table.select([name for name in (SOURCE, rows.REASON, rows.SPLIT) if name in table.column_names])
+        )
+        if rows.SPLIT in live.column_names:
+            live = live.filter(pc.equal(live[rows.SPLIT], rows.TRAIN))
+        for found in pc.value_counts(live[SOURCE]).to_pylist():
+            counters.add(self.counter, found["values"], found["counts"])
+        return table
+
+
+class _OneSource(Source):
+    def __init__(self, whole: Source, name: str, holding: Collection[str]) -> None:
+        self._whole, self.label, self.schema, self.text_column = whole, name, whole.schema, whole.text_column
+        # A source of which nothing is left still needs a file to read nothing from.
+        self.files = [file for file in whole.files if file.name in holding] or whole.files[:1]
+
+    def options(self) -> dict[str, Any]:
+        return self._whole.options()
+
+    def plan(self, only: Collection[str] | None = None) -> list[Splits]:
+        return self._whole.plan({file.name for file in self.files if only is None or file.name in only})
+
+    def reader(self) -> Reader:
+        return partial(_read_one, self._whole.reader(), self.label)
+
+
+def _read_one(read: Reader, name: str, splits: Splits, columns: list[str]) -> pa.Table:
+    table = read(splits, list(dict.fromkeys([*columns, SOURCE])))
+    return table.filter(pc.equal(table[SOURCE], name))

@@ -1,0 +1,98 @@
+"""Which of a recipe's steps are done, and which are stale. Each job's own dry run says, so the two cannot disagree."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from etl.base.errors import OutputError
+from etl.base.storage import Location
+from etl.recipes.record import has_begun
+from etl.recipes.steps import CleanStep, Controls, Step
+from etl.run.graph import Pipeline
+from etl.run.output import Folder, Summary, audit, rerun
+from etl.sinks.usage import with_present_path
+
+
+def states_of(steps: Sequence[Step], out: Location, controls: Controls) -> dict[str, Summary]:
+    states: dict[str, Summary] = {}
+    for step in steps:
+        waiting = [name for name in step.after if not states[name].complete]
+        if waiting and has_begun(out / step.name):
+            cause = "is stale" if states[waiting[0]].status == audit.STALE else "is still to be made"
+            states[step.name] = _stale(out / step.name, [f"it is made from {waiting[0]}, which {cause}"])
+        else:
+            states[step.name] = _planned(out / step.name) if waiting else state_of(step, out, controls)
+    return states
+
+
+def state_of(step: Step, out: Location, controls: Controls) -> Summary:
+    """The steps before it must be complete."""
+    place = out / step.name
+    if not has_begun(place):
+        return _planned(place)
+    try:
+        with step.explaining():
+            planned = step.write([out / name for name in step.after], place, _dry(controls))
+    except OutputError as error:
+        if rerun.START_AGAIN not in str(error):
+            raise
+        reason = str(error).removesuffix(f". {rerun.START_AGAIN}").replace(str(place), "it", 1)
+        return _stale(place, [reason.replace("this run", "the recipe").replace(f"{out}/", "")])
+    changes = [
+        f"the input {names[0].removeprefix(f'{out}/')} {verb}"
+        + (f" (and {len(names) - 1:,} more)" if names[1:] else "")
+        for key, verb in (("changed_inputs", "has changed"), ("new_inputs", "is new"))
+        if (names := planned.about.get(key))
+    ]
+    folder = Folder.at(place)
+    present = with_present_path(audit.own_status(folder), folder)
+    # A job takes a larger budget as more work to do, and so refuses nothing.
+    if (budget := step.budget) != (earlier := folder.job().options.get("tokens")):
+        changes.append(f"it was written with tokens {earlier}, and the recipe has tokens {budget}")
+    if changes:
+        return _stale(place, changes)
+    return (
+        replace(present, status="unfinished")
+        if present.complete and not (planned.complete or present.skipped)
+        else present
+    )
+
+
+def rehearse(steps: Sequence[Step], out: Location, controls: Controls) -> None:
+    """Plan every step, the later ones on empty files with the right columns, so that no mistake waits for its turn."""
+    schemas: dict[str, pa.Schema] = {}
+    with tempfile.TemporaryDirectory(prefix="etl-") as folder:
+        empty = Location.of(folder)
+        for step in steps:
+            if isinstance(step, CleanStep):
+                step.check_own_code()
+            inputs, place = [empty / name for name in step.after], (empty if step.after else out) / step.name
+            with step.explaining():
+                if isinstance(step, CleanStep):
+                    docs = step.frame(inputs, controls)
+                    schemas[step.name] = Pipeline.of(docs).schema
+                    step.write_frame(docs, place, {**_dry(controls), "overwrite": True})
+                else:
+                    step.write(inputs, place, _dry(controls))
+                    read = [schemas[name] for name in step.after]
+                    schemas[step.name] = pa.schema({field.name: field for each in read for field in each}.values())
+            Path(folder, step.name).mkdir(parents=True)
+            pq.write_table(schemas[step.name].empty_table(), Path(folder, step.name, "rows.parquet"))
+
+
+def _dry(controls: Controls) -> Controls:
+    return {**controls, "dry_run": True, "overwrite": False}
+
+
+def _planned(place: Location) -> Summary:
+    return Summary("step", str(place), "planned")
+
+
+def _stale(place: Location, reasons: list[str]) -> Summary:
+    return replace(audit.own_status(Folder.at(place)), status=audit.STALE, notes=reasons)
