@@ -13,7 +13,7 @@ from etl.base.errors import EtlError
 
 # Text in backquotes is a command to type, and stays one.
 _FLAG = re.compile(
-    r"`[^`]*`|(?P<verb>[Pp]ass )?(?<![^\s(])(?P<flag>--[a-z][a-z-]*[a-z])(?P<rest> (?P<value>[\w-]+(\.\w+)*))?"
+    r"`[^`]*`|(?P<verb>[Pp]ass )?(?<![^\s(])(?P<flag>--[a-z][a-z-]*[a-z])(?P<rest> (?P<value>[\w-]+([.,]\w+)*))?"
 )
 _OTHERWISE = {
     "--dedup": "method",

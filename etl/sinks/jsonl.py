@@ -14,7 +14,7 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.errors import UsageError
 from etl.base.storage import Location, Where
-from etl.base.streams.compression import zstd
+from etl.base.streams.compression import WITH_CHECKSUM, zstd
 from etl.run.output import Summary
 from etl.run.write import Frames
 from etl.sinks.parts import write_parts
@@ -29,8 +29,7 @@ class JsonLinesParts:
 
     @contextmanager
     def open(self, file: BinaryIO, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
-        checked: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
-        packer = zstd.ZstdCompressor(options=checked) if self.suffix.endswith(".zst") else None
+        packer = zstd.ZstdCompressor(options=WITH_CHECKSUM) if self.suffix.endswith(".zst") else None
         encoder, names = msgspec.json.Encoder(enc_hook=str, decimal_format="number"), schema.names
         has_late = rows.LATE_FIELDS in names
 

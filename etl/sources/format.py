@@ -56,7 +56,7 @@ class Parsing:
     columns: frozenset[str] = frozenset()
     """All columns of the source, once they are known."""
     share: float = 0
-    """How many bytes a first look may decode for each stored byte, if that is more than a file's start."""
+    """How many bytes a first look may decode for each stored byte. With 0 it sees a file's start, as format 1 did."""
 
     def __post_init__(self) -> None:
         if self.document not in DOCUMENTS:

@@ -8,7 +8,6 @@ bytes decode to.
 from __future__ import annotations
 
 import codecs
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -169,10 +168,10 @@ def _streamed(split: Split, raw: BinaryIO, whole_lines: bool) -> Lines:
     if split.stop < file.size:
         cursors.keep(key, stream)
     if (size := stream.offset - offset) > limit:
+        advised = split.weight * SPLIT_LIMIT // (8 * size)
         raise InputError(
             f"{file.name} compresses far better after byte {split.start:,} than it seemed to, and one split of it "
-            f"holds {format_size(size)}. Run the same command with a --split-size "
-            f"{math.ceil(4 * size / SPLIT_LIMIT)} times smaller.",
+            f"holds {format_size(size)}. Lower --split-size to {format_size(advised)}.",
             file.name,
         )
     return Lines(b"".join(blocks), offset, number)

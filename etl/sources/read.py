@@ -12,16 +12,17 @@ import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import InputError
-from etl.base.inputs import Found, InputFile, Inputs, Split, as_locations
+from etl.base.inputs import Found, InputFile, Inputs, Split, as_locations, is_side_file
 from etl.base.sizes import MIB, parse_size, plural
 from etl.base.storage import Location, concurrently
 from etl.run.graph import Reader, Source, Splits
+from etl.run.output import Job
 from etl.sources import columns as typing
 from etl.sources import finding, hub, text_names
 from etl.sources.format import Parsing
 from etl.sources.formats.known import KINDS, format_for, format_of
 from etl.sources.formats.plain import PlainText
-from etl.sources.survey import JSON_SCANNED, Estimates, Survey
+from etl.sources.survey import Estimates, Survey
 
 __all__ = ["KINDS", "Files", "format_of", "read", "reading_of"]
 
@@ -93,16 +94,15 @@ class ReadOptions:
     pins: Mapping[str, str] = field(default_factory=dict)
     """The commit to stay at, for each input on the Hub."""
     side_files: Collection[str] = ()
-    scanned: int = JSON_SCANNED
 
     def survey(self, files: Sequence[InputFile]) -> tuple[Survey, Estimates]:
         """The text column is called by the first of its names, unless a column's own name is that whole list."""
         whole, *listed = self.parsing.text_names
         survey = self._survey(self.parsing, listed[0] if listed else whole)
-        estimates = survey.estimates(files, self.scanned)
+        estimates = survey.estimates(files)
         if listed and any(estimate.text_from == whole for estimate in estimates.values()):
             survey = self._survey(replace(self.parsing, text_names=(whole,)), whole)
-            estimates = survey.estimates(files, self.scanned)
+            estimates = survey.estimates(files)
         return survey, estimates
 
     def _survey(self, parsing: Parsing, text_column: str) -> Survey:
@@ -123,6 +123,7 @@ class Files(Source):
     text_column: str | None = None
     row_bytes: int = _ROW_BYTES
     grouped: bool = True
+    loses_late_fields: bool = False
 
     @classmethod
     def find(cls, asked: ReadOptions) -> Files:
@@ -160,6 +161,11 @@ class Files(Source):
         notes = Found([], list(self.passed)).notes()
         if remarks := [estimate.note for estimate in self.estimates.values() if estimate.note]:
             notes.append(remarks[0] + (f", and so in {plural(len(remarks) - 1, 'other file')}" if remarks[1:] else ""))
+        if self.loses_late_fields:
+            notes.append(
+                "an earlier version began this job, and took its JSON fields and their types from the first 128 KiB of "
+                "a file; --overwrite reads them all"
+            )
         is_plain = {file.name: isinstance(format_for(file, self.survey.parsing), PlainText) for file in self.files}
         others = {file.folder for file in self.files if not is_plain[file.name]} - {""}
         if stray := [file.name for file in self.files if file.folder in others and is_plain[file.name]]:
@@ -173,7 +179,44 @@ class Files(Source):
         pins = {place: commit for place, commit in options.get("commits", {}).items() if place in self.commits}
         if options.get("revision") != self.asked.subset.revision or all(self.commits[p] == pins[p] for p in pins):
             return self
-        return replace(Files.find(replace(self.asked, pins=pins)), row_bytes=self.row_bytes, grouped=self.grouped)
+        return self._found_again(replace(self.asked, pins=pins))
+
+    def with_inputs_of(self, job: Job) -> Source:
+        """Format 1 took side files for data."""
+        read = {(_base_name(each.path), each.bytes) for each in job.inputs}
+        sides = {file.location.name for file in self.passed if (file.location.name, file.size) in read}
+        if sides := set(filter(is_side_file, sides)):
+            return self._found_again(replace(self.asked, side_files=sides))
+        return self
+
+    def guessed_columns(self) -> dict[str, Any] | None:
+        if not any(map(self.survey.is_json, self.files)):
+            return None
+        return {"asked": self.survey.columns, "types": _spelled(self.schema)}
+
+    def with_columns_of(self, job: Job) -> Source:
+        read = {(_base_name(each.path), each.bytes) for each in job.inputs}
+        earlier = [file for file in self.files if (file.location.name, file.size) in read]
+        stored = job.options.get("guessed_columns")
+        if not earlier or not self.guessed_columns() or (stored and stored["asked"] != self.survey.columns):
+            return self
+        if stored is None:
+            if job.begun_in_format > 1 and any(map(self.survey.is_json, earlier)):
+                return self
+            shown = self.survey.schema(earlier, self.survey.estimates(earlier, scanned=0))
+            named = self.survey.columns or shown.names
+            if not set(named) <= set(shown.names):
+                return self
+            stored = {"types": _spelled(pa.schema(map(shown.field, named)))}
+        kept_as_read = set(earlier) if job.begun_in_format == 1 else set()
+        others = [file for file in self.files if file not in kept_as_read]
+        schema = self.survey.continued_schema(stored["types"], self.schema, others, self.estimates)
+        if schema == self.schema:
+            return self
+        return replace(self, schema=schema, loses_late_fields=bool(kept_as_read))
+
+    def _found_again(self, asked: ReadOptions) -> Files:
+        return replace(Files.find(asked), row_bytes=self.row_bytes, grouped=self.grouped)
 
     def require(self, column: str, option: str) -> None:
         may_skip = self.asked.skip and column in self.schema.names
@@ -247,3 +290,12 @@ class _ReadFiles:
 
         tables = concurrently(one, splits, local=all(split.file.location.is_local for split in splits))
         return pa.concat_tables(tables or [rows.with_ledger(schema.empty_table())])
+
+
+def _base_name(path: str) -> str:
+    """With its size, this tells a file even after its folder has moved."""
+    return path.rpartition("/")[2]
+
+
+def _spelled(schema: pa.Schema) -> dict[str, str]:
+    return {field.name: str(field.type) for field in schema}

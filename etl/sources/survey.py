@@ -128,23 +128,30 @@ class Survey:
         return None
 
     def continued_schema(
-        self, stored: Mapping[str, str], schema: pa.Schema, files: Iterable[InputFile], estimates: Estimates
+        self, stored: Mapping[str, str], schema: pa.Schema, files: Sequence[InputFile], estimates: Estimates
     ) -> pa.Schema:
-        """`schema` with the JSON fields and types that a job `stored`, so that all its parts have the same columns."""
-        typed = self.schema([file for file in files if not self.is_json(file)], estimates)
+        """The columns that a job `stored`, so that all its parts have the same. `schema` is what the files show now.
+
+        What the JSON among `files` has besides goes to `_late_fields`. The job refuses any other difference.
+        """
         present = {field.name: field.type for field in schema}
-        kinds = {name: typing.parse(spelled) or present.get(name) for name, spelled in stored.items()}
-        for field in typed:
-            if field.name in present and typing.unify([kinds.get(field.name) or pa.null(), field.type]) != kinds.get(
-                field.name
-            ):
-                kinds[field.name] = present[field.name]
-        if self.columns is not None:
-            return pa.schema((name, kinds.get(name) or kind) for name, kind in present.items())
-        return pa.schema((name, kind) for name, kind in kinds.items() if kind is not None)
+        parsed = {name: typing.parse(spelled) or present.get(name) for name, spelled in stored.items()}
+        kinds = {name: kind for name, kind in parsed.items() if kind is not None}
+        for file in files:
+            estimate = estimates[file.name]
+            misfits = [f.name for f in estimate.schema if f.name in present and not _holds(kinds.get(f.name), f.type)]
+            if self.columns is not None or not self.is_json(file) or self.text_column in misfits:
+                kinds |= {name: present[name] for name in misfits}
+            elif misfits or estimate.has_more_fields:
+                kinds[rows.LATE_FIELDS] = typing.JSON
+        return pa.schema(kinds.items())
 
     def _needs(self, name: str) -> bool:
         return self.columns is None or name in self.columns
+
+
+def _holds(kind: pa.DataType | None, other: pa.DataType) -> bool:
+    return kind is not None and kind in (typing.JSON, typing.unify([kind, other]))
 
 
 def _measured(file: InputFile, estimate: Estimate, stored: int) -> Estimate:

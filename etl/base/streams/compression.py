@@ -17,9 +17,11 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-__all__ = ["ENDINGS", "Decoder", "DecodingError", "codec_of", "zstd"]
+__all__ = ["ENDINGS", "WITH_CHECKSUM", "Decoder", "DecodingError", "codec_of", "zstd"]
 
 ENDINGS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".bz2": "bzip2"}
+WITH_CHECKSUM: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
+"""Options for writing zstd."""
 _SIGNATURES = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),  # pzstd starts with a skippable frame

@@ -19,7 +19,7 @@ from etl.base.storage import Location
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # What decides the bytes of a part, or whether a worker can run a task at all.
-_COMPARED = ("dask", "pandas", "pyarrow", "tokenizers", "fastokens", "zstandard", "pillow")
+_COMPARED = ("dask", "pandas", "pyarrow", "tokenizers", "fastokens", "pillow")
 
 
 def dask_setup(worker: Any) -> None:

@@ -156,6 +156,10 @@ def with_function(node: Node, function: Any) -> Node:
     return node.substitute_parameters({"func": function})
 
 
+def with_meta(node: Node, meta: pd.DataFrame) -> Node:
+    return node.substitute_parameters({"meta": meta})
+
+
 def is_shared_value(node: Node) -> bool:
     return isinstance(node, _DelayedExpr)
 

@@ -117,6 +117,17 @@ class Pipeline:
         """The same steps on other partitions."""
         return self._rewrite(lambda node: source.frame(plan).expr if isinstance(step_of(node), Source) else node)
 
+    def reading_other_columns(self, source: Source) -> Pipeline:
+        """The same stages on a source with another schema. Own code has a `meta` that cannot follow."""
+
+        def follow(node: Node) -> Node:
+            stage = step_of(node)
+            if not isinstance(stage, Stage):
+                return node
+            return expressions.with_meta(node, stage.meta(expressions.frame_of(node.frame)))
+
+        return self.reading(source)._rewrite(follow)
+
     def with_row_bytes(self, size: int) -> Pipeline:
         """In partitions that stay small when each row grows to `size` bytes, where the source decides them."""
         source = None if self.moves_rows else self.source

@@ -128,6 +128,11 @@ class Plan:
         edges = pairwise(accumulate(map(len, self.units.values()), initial=0))
         return {name: range(*edge) for name, edge in zip(self.units, edges, strict=True)}
 
+    def files_in_partitions_over(self, weight: int, besides: Collection[str]) -> set[str]:
+        """The files that have a heavier partition in a unit that is not among `besides`."""
+        left = (splits for name, partitions in self.units.items() if name not in besides for splits in partitions)
+        return {split.file.name for splits in left if weight_of(splits) > weight for split in splits}
+
     def update(self, source: Source, new: Collection[str], changed: Collection[str]) -> list[str]:
         """Plan again what the `changed` files touch, and append the `new` ones. Gives the units to redo."""
 

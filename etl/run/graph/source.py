@@ -14,6 +14,7 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.inputs import InputFile, Split
 from etl.run.graph.expressions import REJECTED_ROWS_WARNING, GraphObject, from_items
+from etl.run.output import Job
 
 Splits: TypeAlias = tuple[Split, ...]
 """What one partition reads."""
@@ -57,6 +58,18 @@ class Source(ABC):
 
     def as_planned(self, options: Mapping[str, Any]) -> Source:
         """The same source, at the versions that an earlier run with these job `options` pinned."""
+        return self
+
+    def with_inputs_of(self, job: Job) -> Source:
+        """The same source, with the files that this stored job read and that it would now pass over."""
+        return self
+
+    def guessed_columns(self) -> dict[str, Any] | None:
+        """Its columns, if they rest on a look at part of the files. A job stores them and does not compare them."""
+        return None
+
+    def with_columns_of(self, job: Job) -> Source:
+        """The same source, with the columns that were guessed for this stored job."""
         return self
 
     def with_row_bytes(self, size: int) -> Source:

@@ -84,9 +84,9 @@ class Stage(ABC):
     def lift_beside(self, frame: dd.DataFrame, *others: Any) -> dd.DataFrame:
         """Apply this stage to each partition, and give it the same partition of the dataframes among `others`."""
         frame = with_marks(frame)
-        return each_partition(Apply(self), frame, *others, meta=self._meta(frame), label=self.name, kind=StageNode)
+        return each_partition(Apply(self), frame, *others, meta=self.meta(frame), label=self.name, kind=StageNode)
 
-    def _meta(self, frame: dd.DataFrame) -> pd.DataFrame:
+    def meta(self, frame: dd.DataFrame) -> pd.DataFrame:
         return rows.to_frame(self.result_schema(empty_table(frame)).empty_table())
 
 
@@ -105,7 +105,7 @@ class WideStage(Stage):
 
     def lift(self, frame: dd.DataFrame, *shared: Any) -> dd.DataFrame:
         frame = with_marks(frame)
-        return expressions.all_partitions(Expand(self), frame, self._meta(frame))
+        return expressions.all_partitions(Expand(self), frame, self.meta(frame))
 
 
 class Apply(GraphObject):

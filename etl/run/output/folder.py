@@ -14,10 +14,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import msgspec
-import zstandard
 
 from etl.base.errors import OutputError, StorageError
 from etl.base.storage import Entry, Location, Where, Write, concurrently
+from etl.base.streams.compression import WITH_CHECKSUM, zstd
 from etl.run.output.records import FORMAT, DataFile, Job, Manifest, Receipt, Rows
 from etl.run.output.upgrade import upgraded
 
@@ -140,7 +140,7 @@ class Folder:
         self.check_lease()
         reasons = Counter(unlisted or {})
         packed, lines = io.BytesIO(), 0
-        with zstandard.ZstdCompressor(write_checksum=True).stream_writer(packed, closefd=False) as stream:
+        with zstd.ZstdFile(packed, "w", options=WITH_CHECKSUM) as stream:
             for row in rejects:
                 reasons[row["reason"]] += 1
                 lines += 1
@@ -215,7 +215,7 @@ class Folder:
         data = (self.state / ledger.name).read()
         if hashlib.sha256(data).hexdigest() != ledger.sha256:
             raise OutputError(f"{self.state / ledger.name} is damaged. Run `etl verify --repair`, then the job.")
-        for line in io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(data)):
+        for line in zstd.ZstdFile(io.BytesIO(data)):
             yield msgspec.json.decode(line)
 
     def _load(self, name: str, kind: type[T]) -> T:

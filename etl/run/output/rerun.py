@@ -51,6 +51,11 @@ def refuse_other_job(previous: Job, job: Job, out: str, growing: Collection[str]
         raise OutputError(f"{out} was written from the same inputs in another order. {START_AGAIN}")
 
 
+def agrees(job: Job, options: Mapping[str, Any]) -> bool:
+    """Whether the stored `job` has each of these options."""
+    return all(_essence(job.options.get(name)) == _essence(value) for name, value in options.items())
+
+
 def foreign_files(
     data: Iterable[str], previous: Job | None, complete: Collection[str] | None, single: str | None = None
 ) -> list[str]:

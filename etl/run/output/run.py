@@ -28,7 +28,7 @@ from etl.run.output.records import DataFile, Job, Manifest, Receipt, Totals
 from etl.run.output.summary import Summary, summary_of_manifest, summary_of_totals
 
 _INPUTS_CHECKED = 4
-_LIBRARIES = ("dask", "pandas", "pyarrow", "transformers", "tokenizers", "zstandard", "pillow")
+_LIBRARIES = ("dask", "pandas", "pyarrow", "transformers", "tokenizers", "pillow")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -26,7 +26,7 @@ def compared_options(previous: Job, job: Job) -> list[str]:
     if previous.begun_in_format == 1 and previous.own_code and previous.command == "write_shards":
         # It did not record deduplication, shuffling or packing, so its job_id stands for those.
         return [name for name in previous.options if name != "stages"]
-    return list(dict.fromkeys([*job.options, *previous.options]))
+    return [name for name in dict.fromkeys([*job.options, *previous.options]) if name != "guessed_columns"]
 
 
 def _plan(plan: Any) -> Any:

@@ -24,7 +24,8 @@ from etl.run.graph.plan import Plan
 from etl.run.graph.source import Source
 from etl.run.graph.stage import empty_table
 from etl.run.output import JOB, Controls, Folder, Job, Outcome, Receipt, Run, Summary
-from etl.run.output.rerun import START_AGAIN
+from etl.run.output.rerun import START_AGAIN, agrees
+from etl.run.output.run import as_stored
 from etl.run.write.budget import Budget
 from etl.run.write.draw import Supply
 from etl.run.write.feed import TAP_UNIT
@@ -45,6 +46,7 @@ class FrameJob(Work):
 
     def __init__(self, pipelines: Sequence[Pipeline], folder: Folder, budget: Budget, controls: Controls) -> None:
         self.folder, self.budget, self.controls = folder, budget, controls
+        self._stored_job = folder.job() if not controls.overwrite and (folder.state / JOB).stat() else None
         self.pipelines = [self._pinned(pipeline) for pipeline in pipelines]
         self.sources = [pipeline.source for pipeline in self.pipelines]
         files = (file for each in self.pipelines for source in each.sources for file in source.files)
@@ -76,6 +78,10 @@ class FrameJob(Work):
             # Which input a file belongs to decides the mix, and the list of all inputs does not show it.
             budget["weights"] = [[_name(p), str(f)] for p, f in zip(self.pipelines, self.fractions, strict=True)]
         options = merged_options([*(pipeline.options() for pipeline in self.pipelines), budget])
+        if len(self.sources) == 1 and self.sources[0] and (guessed := self.sources[0].guessed_columns()):
+            options["guessed_columns"] = guessed
+        if self._stored_job and self._finer_split_size():
+            options["split_size"] = self._stored_job.options["split_size"]
         own_code = any(pipeline.has_own_code for pipeline in self.pipelines)
         return Job(command=command, options={**options, **sink}, names=names, own_code=own_code)
 
@@ -96,7 +102,9 @@ class FrameJob(Work):
             earlier = stored[number] if stored else None
             if source and earlier and earlier["files"]:
                 self.plans.append(Plan.restore(earlier, source.files))
-                redone += self.plans[-1].update(source, new, changed)
+                size = None if run.is_finished else self._finer_split_size()
+                coarse = self.plans[-1].files_in_partitions_over(size, besides=run.receipts) if size else set()
+                redone += self.plans[-1].update(source, new, changed | coarse)
             elif source:
                 self.plans.append(Plan.of(source.plan(), self.controls.digits, **grouping))
                 # Format 1 planned shards by the lazy graph of a corpus stage, and not by the source.
@@ -151,13 +159,25 @@ class FrameJob(Work):
         return supplies, budget or None
 
     def _pinned(self, pipeline: Pipeline) -> Pipeline:
-        """`pipeline`, reading the versions of its inputs that the stored job pinned."""
-        if self.controls.overwrite or not (self.folder.state / JOB).stat():
+        """`pipeline`, reading the files, versions and columns that the stored job pinned."""
+        if (job := self._stored_job) is None:
             return pipeline
-        options = self.folder.job().options
-        pipeline, source = pipeline.as_planned(options), pipeline.source
-        pinned = source and source.as_planned(options)
-        return pipeline if pinned is None or pinned is source else pipeline.reading(pinned)
+        pipeline, source = pipeline.as_planned(job.options), pipeline.source
+        if source is None:
+            return pipeline
+        if (pinned := source.as_planned(job.options).with_inputs_of(job)) is not source:
+            pipeline = pipeline.reading(pinned)
+        options = as_stored({name: value for name, value in pipeline.options().items() if name != "split_size"})
+        if not pipeline.has_own_code and agrees(job, options) and (same := pinned.with_columns_of(job)) is not pinned:
+            pipeline = pipeline.reading_other_columns(same)
+        return pipeline
+
+    def _finer_split_size(self) -> int | None:
+        """A split size below the stored one, where work that is left can be divided again."""
+        if self._stored_job is None or self.mixes_rows or not (source := self.sources[0]):
+            return None
+        size = source.options().get("split_size")
+        return size if size and size < self._stored_job.options.get("split_size", 0) else None
 
     def _check(self) -> None:
         first = self.pipelines[0].schema
@@ -166,7 +186,7 @@ class FrameJob(Work):
                 raise OutputError(f"This job reads {place}, so it cannot write {self.folder}. Choose another output.")
             if self.budget.tokens and rows.token_counts(empty_table(pipeline.frame)) is None:
                 raise UsageError("A token budget needs tokens to count. Add etl.count_tokens or etl.tokenize.")
-            if set(pipeline.schema.names) != set(first.names):
+            if not set(pipeline.schema.names) ^ set(first.names) <= {rows.LATE_FIELDS}:
                 raise UsageError(
                     f"Inputs that are mixed need the same columns, not {first.names} and {pipeline.schema.names}."
                 )

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, BinaryIO, cast
 
@@ -58,7 +58,8 @@ class PartsJob(FrameJob):
         has_passes = isinstance(format, StagedFormat) or any(pipeline.wide_stages for pipeline in self.pipelines)
         self._can_draw_directly = not has_passes and not self.has_validation
         self.growing = ["tokens"] if self._can_draw_directly else []
-        if not self.pipelines[0].schema.names:
+        self._schema = max((pipeline.schema for pipeline in self.pipelines), key=len)
+        if not self._schema.names:
             raise UsageError("The dataframe has no columns to write.")
         if part_size and folder.single:
             raise UsageError("--part-size cannot go with a single file. Name a folder.")
@@ -81,7 +82,8 @@ class PartsJob(FrameJob):
         else:
             stems = [re.escape(planning.stem_of(file)) for file in self.inputs] if self._by_input else ["part"]
             names = rf"{sides_pattern(self)}({'|'.join(stems)})-\d+({'|'.join(map(re.escape, suffixes))})"
-        columns = {field.name: str(field.type) for field in self.pipelines[0].schema}
+        # An added input may bring `_late_fields`, for fields that the first ones lacked.
+        columns = {field.name: str(field.type) for field in self._schema if field.name != rows.LATE_FIELDS}
         return self.describe(
             self._command, names, {**options, "name_by_input": self._by_input or None, "columns": columns}
         )
@@ -118,7 +120,14 @@ class PartsJob(FrameJob):
     def write(self, run: Run) -> Outcome:
         if self.folder.single:
             GrowingFiles(run, self.has_validation).reopen()
-        return super().write(run)
+        outcome = super().write(run)
+        if (late := run.totals.counts["late_fields"]) and run.job.options.get("format") == "parquet":
+            note = (
+                f"{plural(late, 'row')} had JSON fields or values that the columns could not take, and keep them as "
+                f"a JSON object in the column {rows.LATE_FIELDS}"
+            )
+            return replace(outcome, notes=[*outcome.notes, note])
+        return outcome
 
     def write_rows(self, run: Run, passes: Passes, supplies: Sequence[Supply], budget: int | None) -> Outcome:
         if isinstance(self._format, StagedFormat):
@@ -140,7 +149,7 @@ class PartsJob(FrameJob):
 
     def _writer(self, run: Run, passes: Passes, pipelines: Sequence[Pipeline]) -> _PartWriter:
         methods = sorted({*passes.methods, *(method for pipeline in pipelines for method in pipeline.methods())})
-        return _PartWriter(run.folder, cast(PartFormat, self._format), self.pipelines[0].schema, methods)
+        return _PartWriter(run.folder, cast(PartFormat, self._format), self._schema, methods)
 
     def _draw(self, run: Run, passes: Passes, supplies: Sequence[Supply], budget: int | None) -> Outcome:
         supplies, feeds = passes.ready_to_draw(supplies)

@@ -14,6 +14,8 @@ from etl.base.token_columns import IDS, IGNORED, LABELS
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The data of `table` in the declared types, so that all parts have one schema. Dask checks only names."""
     data = rows.data_of(table)
+    if rows.LATE_FIELDS in schema.names and rows.LATE_FIELDS not in data.column_names:  # one input of a mix
+        data = data.append_column(rows.LATE_FIELDS, pa.nulls(data.num_rows, schema.field(rows.LATE_FIELDS).type))
     if set(data.column_names) != set(schema.names):
         raise UsageError(f"A partition has the columns {data.column_names}, but its `meta` declares {schema.names}.")
     columns = {}
@@ -42,6 +44,8 @@ def figures_of(table: pa.Table) -> dict[str, int]:
             figures["padding"] = (pc.sum(pc.list_value_length(table["input_ids"])).as_py() or 0) - figures["tokens"]
         if LABELS in table.column_names and IDS in table.column_names and table[LABELS].type == table[IDS].type:
             figures["trained"] = pc.sum(pc.not_equal(pc.list_flatten(table[LABELS]), IGNORED)).as_py() or 0
+    if rows.LATE_FIELDS in table.column_names and (late := table.num_rows - table[rows.LATE_FIELDS].null_count):
+        figures["late_fields"] = late
     if rows.CUT in table.column_names:
         figures["cut"] = pc.sum(table[rows.CUT]).as_py() or 0
     return figures

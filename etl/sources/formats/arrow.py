@@ -20,7 +20,7 @@ from etl.sources.format import Estimate, Format
 from etl.sources.formats.tables import StoredColumns, blaming
 
 _MAGIC = b"ARROW1"
-_END_OF_STREAM = bytes(4)
+_CONTINUATION = b"\xff" * 4  # before each length, since Arrow 0.15
 
 
 class Arrow(Format):
@@ -33,7 +33,9 @@ class Arrow(Format):
             first = cursor.batch
         scale = file.size / cursor.batch_stop if first else 0
         size, count = (first.nbytes * scale, first.num_rows * scale) if first else (0, 0)
-        return Estimate(stored.schema(), size, count, is_certain=True, text_from=stored.text_from)
+        return Estimate(
+            stored.schema(), size, count, True, text_from=stored.text_from, likely_text=stored.likely_text()
+        )
 
     def cut(self, file: InputFile, estimate: Estimate, pieces: int) -> list[Split]:
         edges = sorted({file.size * piece // pieces for piece in range(pieces + 1)})
@@ -69,8 +71,9 @@ class _BatchCursor:
         self._raw = io.BufferedReader(cast(io.RawIOBase, file.location.open(file.size, file.version)), 64 * KIB)
         start = self._raw.read(128)
         is_file = start.startswith(_MAGIC)
-        self._raw.seek(max(0, file.size - len(_MAGIC)))
-        if not self._raw.read().endswith(_MAGIC if is_file else _END_OF_STREAM):
+        ending = _MAGIC if is_file else _CONTINUATION * start.startswith(_CONTINUATION) + bytes(4)
+        self._raw.seek(max(0, file.size - len(ending)))
+        if self._raw.read() != ending:
             raise InputError(f"{file.name} is cut short or is not Arrow. Download or copy it again.", file.name)
         # A file is a stream between its padded signature and a footer.
         self._raw.seek(len(start) - len(start.removeprefix(_MAGIC).lstrip(b"\0")) if is_file else 0)

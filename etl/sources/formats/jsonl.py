@@ -56,12 +56,11 @@ class JsonLines(records.TextFormat):
             )
         used = {text_names.take_from_record(each, self.parsing.text_names, text_column) for each in objects}
         fields = _values_by_field(objects)
+        keeps_all = len(fields) <= _MANY_FIELDS or not self.parsing.share
         common = [
             name
             for name, values in fields.items()
-            if len(fields) <= _MANY_FIELDS
-            or len(values) >= _RARE * len(objects)
-            or name in (text_column, *(columns or ()))
+            if keeps_all or len(values) >= _RARE * len(objects) or name in (text_column, *(columns or ()))
         ]
         schema = pa.schema(
             (name, pa.string() if name == text_column else typing.infer(fields[name]))

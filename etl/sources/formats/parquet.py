@@ -46,6 +46,7 @@ class Parquet(Format):
             is_certain=True,
             blocks=footer.num_row_groups,
             text_from=stored.text_from,
+            likely_text=stored.likely_text(),
             largest_block=float(_decoded_sizes(file, stored.text_path[:1]).max(initial=0)),
         )
 

@@ -45,6 +45,12 @@ class StoredColumns:
             for f in empty.schema
         )
 
+    def likely_text(self) -> str | None:
+        if self.text_path:
+            return None
+        nested = (inner.name for field in self.stored for inner in field.flatten())
+        return rows.likely_text_column(self.text_column, [*self.stored.names, *nested])
+
     def needed_for(self, wanted: Sequence[str]) -> list[str]:
         """The stored columns that hold the `wanted` ones."""
         text = self.text_path[:1] if self.text_column in wanted else ()

@@ -4,10 +4,13 @@ import io
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import etl
 from etl.base import rows
 from etl.sources.formats import delimited, records
+from tests.sources.support import source_of
 
 CLEAN = 'id,text,score\n1,"a, ""b""\nc",0.5\n2,猫,\n'
 ROWS = [{"id": 1, "text": 'a, "b"\nc', "score": 0.5}, {"id": 2, "text": "猫", "score": None}]
@@ -72,3 +75,34 @@ def test_a_quote_that_never_closes_is_refused_past_the_limit(tmp_path, monkeypat
     monkeypatch.setattr(delimited, "ROW_LIMIT", 500)
     with pytest.raises(etl.InputError, match="quote in the row at byte 8"):
         table(tmp_path, 'id,text\n1,"open\n' + "2,more\n" * 400, split_size=20_000)
+
+
+@given(
+    st.lists(st.tuples(*[st.text('ab,;"\t\n é', min_size=1)] * 2), min_size=1), st.sampled_from(",\t;"), st.booleans()
+)
+def test_a_well_formed_file_reads_as_the_csv_module_reads_it(tmp_path_factory, pairs, delimiter, quote_all):
+    pairs, file = [(f"x{first}", second) for first, second in pairs], io.StringIO()
+    writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL)
+    writer.writerows([("title", "text"), *pairs])
+    found = table(tmp_path_factory.mktemp("csv"), file.getvalue(), "a.tsv" if delimiter == "\t" else "a.csv")
+    assert rows.data_of(found).to_pylist() == list(csv.DictReader(io.StringIO(file.getvalue()), delimiter=delimiter))
+
+
+def test_quoted_code_with_tabs_and_line_breaks_is_one_row(tmp_path):
+    found = table(tmp_path, 'id\ttext\n1\t"def f():\n\treturn 1\n\tpass"\n2\tplain\n', "a.tsv")
+    assert found["text"].to_pylist() == ["def f():\n\treturn 1\n\tpass", "plain"]
+
+
+@pytest.mark.parametrize("above", ["Export of 3 May\n\n", "Export,,\nby me, today\n", "sep=,\r\n", '\ufeff"sep=,"\n'])
+def test_lines_above_the_header_are_passed_over(tmp_path, above):
+    assert rows.data_of(table(tmp_path, above + CLEAN)).to_pylist() == ROWS
+    assert ("above the header" in str(source_of(tmp_path / "a.csv").notes())) == ("Export" in above)
+
+
+def test_a_table_without_a_header_takes_names(tmp_path):
+    content = "a photo, old\thttp://127.0.0.1/0.jpg\nanother\thttp://127.0.0.1/1.jpg\n"
+    with pytest.raises(etl.InputError, match="If it has no header, name its columns with names"):
+        table(tmp_path, content, "a.tsv", columns=["text"])
+    assert table(tmp_path, content, "a.tsv", names=["text", "url"])["text"].to_pylist() == ["a photo, old", "another"]
+    with pytest.raises(etl.InputError, match="has 2 values in its first row, and names gives 3"):
+        table(tmp_path, content, "a.tsv", names=["text", "url", "more"])
