@@ -4,11 +4,13 @@ The prose does not repeat, and its documents have log-normal lengths like a web 
 """
 
 import gzip
+import hashlib
 import html
 import json
 import random
 import re
 import subprocess
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -97,6 +99,34 @@ def repeated(times: int) -> Path:
                 (out / f"{copy:03d}-{file.name}").hardlink_to(file)
 
     return made(f"en-x{times}", link)
+
+
+def kernel_source(megabytes: int) -> Path:
+    """Real text that does not repeat: Linux's source, a document for each distinct file or 64 kB of one."""
+
+    def texts(archive: Path) -> Iterator[str]:
+        seen = set()
+        with tarfile.open(archive, "r|xz") as tar:
+            for data in (tar.extractfile(member).read() for member in tar if member.isfile()):
+                if b"\0" not in data and (digest := hashlib.sha256(data).digest()) not in seen:
+                    seen.add(digest)
+                    text = data.decode(errors="replace")
+                    yield from (text[start : start + 65536] for start in range(0, len(text), 65536))
+
+    def write(out: Path) -> None:
+        out.mkdir()
+        with tempfile.TemporaryDirectory() as scratch:
+            subprocess.run(["apt-get", "download", "-qq", "linux-source-6.1"], cwd=scratch, check=True)
+            subprocess.run(["dpkg", "-x", *Path(scratch).glob("*.deb"), scratch], check=True)
+            source = texts(Path(scratch, "usr/src/linux-source-6.1.tar.xz"))
+            for number in range(megabytes // 10):
+                rows, size = [], 0
+                while size < 10**7:
+                    rows.append(next(source))
+                    size += len(rows[-1].encode())
+                pq.write_table(pa.table({"text": rows}), out / f"{number:03d}.parquet", row_group_size=250)
+
+    return made(f"kernel-{megabytes}", write)
 
 
 def synthetic_chinese(megabytes: int) -> Path:

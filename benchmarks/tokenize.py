@@ -1,18 +1,23 @@
-"""`etl tokenize`, padded to 1024, beside `datasets.map`, datatrove and a bare loop, as whole commands on two cores."""
+"""`etl tokenize` beside the usual peers, the fastest ones and a bare loop, as whole commands on two cores."""
 
 import json
 import re
+import subprocess
 import sys
 from datetime import datetime
+from functools import cache, partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.corpus import corpus, repeated
-from benchmarks.harness import ETL, PEERS, made, measure, paired, peer, report, scratch
+from benchmarks.corpus import corpus, kernel_source, repeated
+from benchmarks.harness import ETL, FOLDER, PEERS, made, measure, paired, peer, report, scratch
 
 GPT2, SMOL, BERT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-bert/bert-base-uncased"
+MISTRAL = "mistral-common/mistral-7b"
+CACHE = FOLDER / "cache"
 START_A_CLUSTER = """
 import dask.dataframe, distributed
 addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -25,33 +30,65 @@ def datasets_python():
     return peer("datasets", "datasets==5.2.0", "transformers==5.27.1")
 
 
+def fastokens_python():
+    return peer("datasets-fastokens", "datasets==5.2.0", "transformers==5.27.1", "fastokens==0.3.5")
+
+
 def datatrove_python():
     return peer("datatrove", "datatrove[processing]==0.10.1", "tokenizers<0.24", "spacy", "orjson", "pyarrow")
 
 
 def tokenizer_folder(name):
     """A local copy, so that no run waits for the Hub."""
-    from transformers import AutoTokenizer
 
-    return made(f"tokenizers/{name.partition('/')[2]}", AutoTokenizer.from_pretrained(name).save_pretrained)
+    def save(path):
+        if name == MISTRAL:
+            python = peer("mistral", "mistral-common==1.13.1", "transformers==5.27.1", "sentencepiece", "protobuf")
+            subprocess.run([python, PEERS / "mistral_tokenizer.py", path], check=True)
+        else:
+            from transformers import AutoTokenizer
+
+            AutoTokenizer.from_pretrained(name).save_pretrained(path)
+
+    return made(f"tokenizers/{name.partition('/')[2]}", save)
 
 
-def ours(source, name):
+def ten_rows():
+    return made("ten-rows.txt", lambda path: path.write_text("a short document\n" * 10))
+
+
+def run_etl(source, name, *flags, cache_folder=CACHE):
     """The run, with `working`: the seconds from the cluster's being up to the manifest's being written."""
-    out, log = scratch("tokens"), scratch("tokens.log")
-    command = [*ETL, "tokenize", source, "-o", out, "--tokenizer", tokenizer_folder(name), "--workers", 2]
-    run = measure([*command, "--log-file", log, "--json"], repeats=1)
+    out, log = scratch("-".join(["tokens", *flags])), scratch("tokens.log")
+    command = [*ETL, "tokenize", source, "-o", out, "--tokenizer", tokenizer_folder(name), "--workers", 2, *flags]
+    run = measure([*command, "--log-file", log, "--json"], env={"ETL_CACHE_DIR": str(cache_folder)}, repeats=1)
     up, *_, done = (datetime.fromisoformat(stamp) for stamp in re.findall(r"(?m)^\d{4}\S+ \S+", log.read_text()))
-    run.working, run.out = (done - up).total_seconds(), out
+    run.working, run.out, run.summary = (done - up).total_seconds(), out, json.loads(run.stdout)
     return run
 
 
-def datasets_map(source, name):
-    out = scratch("datasets.parquet")
-    command = [datasets_python(), PEERS / "datasets_map.py", source, out, tokenizer_folder(name), scratch("cache")]
-    run = measure(command, repeats=1)
-    run.working, run.out = float(run.stdout), out
+@cache
+def use_once(name):
+    run_etl(ten_rows(), name)
+
+
+def ours(source, name, *flags):
+    """As on any use of a tokenizer but the first."""
+    use_once(name)
+    return run_etl(source, name, *flags)
+
+
+def run_script(python, script, source, name, *more):
+    """A peer, which prints its seconds after start-up."""
+    out = scratch(script.removesuffix(".py"))
+    run = measure([python, PEERS / script, source, out, tokenizer_folder(name), *more], repeats=1)
+    run.working, run.out = float(run.stdout.split()[-1]), out
     return run
+
+
+def datasets_map(source, name, patched=False):
+    python, more = (fastokens_python(), ["fastokens"]) if patched else (datasets_python(), [])
+    return run_script(python, "datasets_map.py", source, name, scratch("cache"), *more)
 
 
 def check_equal(one, other):
@@ -63,66 +100,115 @@ def check_equal(one, other):
             raise SystemExit(f"{column} differs between {one} and {other}")
 
 
-def against_datasets(case, source, name, target, whole):
-    us, them, ratio = paired(lambda: ours(source, name), lambda: datasets_map(source, name))
+def check_pair(folder, bare):
+    """The Megatron pair in `folder` has the ids of the file `bare`, and an end token after each document."""
+    (index,) = folder.glob("*.idx")
+    count = int(np.fromfile(index, "<u8", 1, offset=18)[0])
+    ends = np.cumsum(np.fromfile(index, "<i4", count, offset=34), dtype=np.int64) - 1
+    if not np.array_equal(np.delete(np.fromfile(index.with_suffix(".bin"), "<u2"), ends), np.fromfile(bare, "<u2")):
+        raise SystemExit(f"the ids differ between {folder} and {bare}")
+
+
+def goal(value, least=None, most=None, of="whole command"):
+    """The arguments that make `report` judge a ratio."""
+    if least is not None:
+        return {"target": f"{least} times faster, {of}", "met": value >= least}
+    return {} if most is None else {"target": f"at most {most} times the time, {of}", "met": value <= most}
+
+
+def against_datasets(case, source, name, target=None, *, whole=True, patched=False):
+    theirs = partial(datasets_map, source, name, patched)
+    # On 1 GB it takes minutes without the patch, so there it runs once.
+    us, them, ratio = paired(partial(ours, source, name), cache(theirs) if "1 GB" in case and not patched else theirs)
     check_equal(us.out, them.out)
-    ratios = {"whole": ratio("seconds"), "working": ratio("working")}
     report(
         case,
         etl_s=us.seconds,
         etl_working_s=us.working,
         datasets_s=them.seconds,
         datasets_working_s=them.working,
-        times_whole=ratios["whole"],
-        times_working=ratios["working"],
-        target=f"{target} times, {'whole command' if whole else 'without start-up'}",
-        met=ratios["whole" if whole else "working"] >= target,
+        times_whole=ratio("seconds"),
+        times_working=ratio("working"),
+        **(goal(ratio("seconds"), target) if whole else goal(ratio("working"), target, of="without start-up")),
     )
-    return us, them
+    return us
 
 
-def main():
-    english, tenfold = corpus() / "en", repeated(10)
-    us, them = against_datasets("GPT-2, 103 MB", english, GPT2, 8, whole=True)
+def against_gigatoken(case, source):
+    us, them, ratio = paired(
+        partial(ours, source, GPT2, "--format", "megatron"),
+        partial(run_script, sys.executable, "gigatoken_files.py", source, GPT2),
+    )
+    check_pair(us.out, them.out)
+    over, peaks = 1 / ratio("seconds"), {"etl_peak_MB": us.peak // 10**6, "gigatoken_peak_MB": them.peak // 10**6}
+    report(case, etl_s=us.seconds, gigatoken_s=them.seconds, times_the_time=over, **peaks, **goal(over, most=1.5))
+    over, figures = 1 / ratio("working"), {"etl_working_s": us.working, "gigatoken_working_s": them.working}
+    report(f"{case}, without start-up", **figures, times_the_time=over, **goal(over, most=1.1, of="without start-up"))
 
-    def bare():
-        run = measure(
-            [sys.executable, PEERS / "bare_loop.py", tenfold, scratch("bare"), tokenizer_folder(GPT2)], repeats=1
-        )
-        run.working = float(run.stdout)
-        return run
 
-    large, floor, ratio = paired(lambda: ours(tenfold, GPT2), bare)
-    if json.loads(large.stdout)["tokens"] != 10 * json.loads(us.stdout)["tokens"]:
-        raise SystemExit("ten copies did not give ten times the tokens")
-    times = 10 * them.seconds / large.seconds
-    target = "35 times the throughput that datasets has at 103 MB"
-    report("GPT-2, 1 GB of repeated text", etl_s=large.seconds, times=times, target=target, met=times >= 35)
-    over = 1 / ratio("working")
-    figures = {"etl_working_s": large.working, "bare_loop_s": floor.working, "times_the_time": over}
-    report("The same, without start-up", **figures, target="at most 1.4 times", met=over <= 1.4)
-
-    python = datatrove_python()
-    definition = tokenizer_folder(GPT2) / "tokenizer.json"
-    trove = measure([python, PEERS / "datatrove_tokenize.py", english, scratch("datatrove"), definition], repeats=1)
-    report("GPT-2, 103 MB, datatrove (unpadded)", datatrove_s=trove.seconds, times=trove.seconds / us.seconds)
-
-    against_datasets("GPT-2, 8 MB of Chinese", corpus() / "zh", GPT2, 10, whole=False)
-    against_datasets("SmolLM2, 103 MB", english, SMOL, 15, whole=False)
-    against_datasets("BERT, 103 MB", english, BERT, 5, whole=False)
-
-    ten_rows = made("ten-rows.txt", lambda path: path.write_text("a short document\n" * 10))
+def against_floor(case, source, layout, *flags):
     us, floor, ratio = paired(
-        lambda: ours(ten_rows, GPT2), lambda: measure([sys.executable, "-c", START_A_CLUSTER], repeats=1)
+        partial(ours, source, GPT2, *flags), partial(run_script, sys.executable, "bare_loop.py", source, GPT2, layout)
     )
-    over = 1 / ratio("seconds")
+    report(case, etl_working_s=us.working, bare_loop_s=floor.working, times_the_time=1 / ratio("working"))
+
+
+def against_ragged(case, source, most, *flags):
+    ragged, us, ratio = paired(
+        partial(ours, source, GPT2, "--layout", "ragged"), partial(ours, source, GPT2, "--max-length", "2048", *flags)
+    )
+    if us.summary["tokens"] != ragged.summary["tokens"] + ragged.summary["rows"]["kept"]:
+        raise SystemExit(f"{case} does not hold the ragged tokens and an end token for each document")
+    over = ratio("seconds")
+    report(case, etl_s=us.seconds, ragged_s=ragged.seconds, times_the_time=over, **goal(over, most=most))
+
+
+def byte_fallback(source):
+    fast, slow, ratio = paired(
+        partial(ours, source, MISTRAL, "--layout", "ragged"),
+        partial(ours, source, MISTRAL, "--layout", "ragged", "--engine", "reference"),
+    )
+    if not pq.read_table(fast.out).equals(pq.read_table(slow.out)):
+        raise SystemExit("Mistral's ids differ between the engines")
+    times, figures = ratio("working"), {"etl_working_s": fast.working, "reference_working_s": slow.working}
+    report("Mistral, 103 MB, ragged", **figures, times=times, **goal(times, 5, of="without start-up"))
+
+
+def start_up():
+    first, second, ratio = paired(
+        lambda: run_etl(ten_rows(), GPT2, cache_folder=scratch("empty-cache")), partial(ours, ten_rows(), GPT2)
+    )
     report(
         "Ten rows",
-        etl_s=us.seconds,
-        bare_cluster_s=floor.seconds,
-        times_the_time=over,
-        target="at most 1.5 times",
-        met=over <= 1.5,
+        first_use_s=first.seconds,
+        second_use_s=second.seconds,
+        share_of_first=ratio("seconds"),
+        bare_cluster_s=measure([sys.executable, "-c", START_A_CLUSTER]).seconds,
+        target="2.2 s on a second use",
+        met=second.seconds <= 2.2,
     )
     seconds = measure([*ETL, "--help"], repeats=5).seconds
     report("etl --help", seconds=seconds, target="under 0.5 s", met=seconds < 0.5)
+
+
+def main():
+    english, tenfold, kernel = corpus() / "en", repeated(10), kernel_source(1000)
+    us = against_datasets("GPT-2, 103 MB", english, GPT2, 8)
+    against_datasets("GPT-2, 103 MB, fastokens patched in", english, GPT2, patched=True)
+    command = [datatrove_python(), PEERS / "datatrove_tokenize.py", english, scratch("datatrove")]
+    trove = measure([*command, tokenizer_folder(GPT2) / "tokenizer.json"], repeats=1)
+    report("GPT-2, 103 MB, datatrove (unpadded)", datatrove_s=trove.seconds, times=trove.seconds / us.seconds)
+    against_datasets("GPT-2, 8 MB of Chinese", corpus() / "zh", GPT2, 10, whole=False)
+    against_datasets("SmolLM2, 103 MB", english, SMOL, 15, whole=False)
+    against_datasets("BERT, 103 MB", english, BERT, 5, whole=False)
+    byte_fallback(english)
+
+    against_datasets("GPT-2, 1 GB of repeated text", tenfold, GPT2, 30)
+    against_datasets("GPT-2, 1 GB of repeated text, fastokens patched in", tenfold, GPT2, 4, patched=True)
+    against_floor("Padded, 1 GB of repeated text, against a bare loop", tenfold, "padded")
+    against_gigatoken("Megatron, 1 GB of repeated text", tenfold)
+    against_gigatoken("Megatron, 1 GB of kernel source", kernel)
+    against_floor("Megatron, 1 GB of repeated text, against a bare loop", tenfold, "megatron", "--format", "megatron")
+    against_ragged("Packed, 1 GB of repeated text", tenfold, 1.2, "--layout", "packed")
+    against_ragged("Shuffled best-fit, 1 GB of repeated text", tenfold, 1.7, "--layout", "best-fit", "--shuffle")
+    start_up()

@@ -1,4 +1,7 @@
-"""INPUT_FOLDER OUT.parquet TOKENIZER CACHE: `datasets.map` in two processes. Prints the seconds after start-up."""
+"""INPUT_FOLDER OUT.parquet TOKENIZER CACHE [fastokens]: `datasets.map` in two processes.
+
+It prints the seconds after start-up.
+"""
 
 import sys
 import time
@@ -8,7 +11,11 @@ import datasets
 from transformers import AutoTokenizer
 
 if __name__ == "__main__":
-    source, out, name, cache = sys.argv[1:]
+    source, out, name, cache, *patched = sys.argv[1:]
+    if patched:
+        import fastokens
+
+        fastokens.patch_transformers()
     datasets.disable_progress_bars()
     tokenizer = AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

@@ -11,7 +11,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
 from typing import Any
 
 import click
@@ -126,8 +125,6 @@ def loading_tokenizer(flags: dict[str, Any], worker_modules: Sequence[str]) -> I
         warm_up(worker_modules)
 
         def wait() -> Any:
-            if name is not None and not receiver.poll():
-                import_module("distributed.dashboard.scheduler")  # the cluster needs it next
             try:
                 result = None if name is None else receiver.recv()
             except EOFError:

@@ -17,6 +17,7 @@ from etl.base.sizes import format_size, parse_size, plural
 from etl.base.storage import Location
 from etl.run.cluster import machine
 from etl.run.cluster.cluster_file import checked_resources
+from etl.run.cluster.dashboard import serve_on_first_visit
 from etl.run.cluster.options import ClusterOptions, default_client, one_cluster, requested, use_cluster
 from etl.run.cluster.workers import Cluster
 
@@ -96,6 +97,7 @@ def local_client(workers: int, limit: int, options: ClusterOptions | None = None
                 memory_limit=limit,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:8787",
+                scheduler_kwargs={"dashboard": False},
                 worker_dashboard_address=None,
                 local_directory=spill_dir,
                 resources=options.resources or None,
@@ -104,6 +106,7 @@ def local_client(workers: int, limit: int, options: ClusterOptions | None = None
                 silence_logs=logging.CRITICAL,
                 preload=["etl.run.cluster.worker_setup"],
             )
+        serve_on_first_visit(local.scheduler)
         with local, Client(local) as client:
             yield client
 
