@@ -1,20 +1,50 @@
-"""Labelled web pages, and how well a text matches a page's label.
+"""Real web pages, and how well a text matches a page's label.
 
 ETL_BENCH_LABELLED names a JSON Lines file, plain or zstd, whose rows have `url`, `kind`, `html` and `main_text`.
 """
 
 import json
+import os
+import random
 import re
+import subprocess
 import zlib
 from collections import Counter
+from itertools import islice
 from urllib.parse import urlsplit
 
 import fsspec
+
+from benchmarks.harness import made
+
+LABELLED = os.environ.get("ETL_BENCH_LABELLED")
+DOCUMENTATION = ("python3.11-doc", "linux-doc-6.1", "postgresql-doc-15", "git-doc")
 
 
 def read_rows(path):
     with fsspec.open(str(path), "rt", compression="infer", encoding="utf-8") as lines:
         yield from map(json.loads, lines)
+
+
+def real_pages(count):
+    """The URL and HTML of `count` different pages: the labelled ones, and then pages of Debian's documentation."""
+    for page in islice(read_rows(LABELLED) if LABELLED else (), count):
+        count -= 1
+        yield page["url"] or "https://unknown.example/", page["html"]
+    if count:
+        folder = made("web-documentation", _unpack_documentation)
+        for path in random.Random(0).sample(sorted(folder.rglob("*.html")), count):
+            yield f"https://docs.example/{path.relative_to(folder)}", path.read_text("utf-8", "replace")
+
+
+def _unpack_documentation(folder):
+    folder.mkdir()
+    subprocess.run(["apt-get", "download", "-qq", *DOCUMENTATION], cwd=folder, check=True)
+    for deb in list(folder.glob("*.deb")):
+        subprocess.run(["dpkg", "-x", deb, folder], check=True)
+    for path in list(folder.rglob("*")):
+        if path.is_symlink() or (path.is_file() and path.suffix != ".html"):
+            path.unlink()
 
 
 def fold_of(page):

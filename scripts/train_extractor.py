@@ -5,8 +5,10 @@
 benchmarks/pages.py describes the file. A fifth of the sites is left out, for `python -m benchmarks web` to measure on.
 """
 
+import html
 import itertools
 import json
+import random
 import re
 import sys
 from collections import Counter
@@ -27,6 +29,20 @@ EPOCHS, BATCH, RATE, DECAY, DROPOUT = 12, 512, 3e-3, 0.2, 0.2
 HINT_ROWS = slice(2 * HINTS)
 # With this, no sum in a layer reaches 2**24.
 LARGEST_WEIGHT = 2
+COMMENTED = 0.3
+THREADS = [
+    (
+        '<div id="comments"><h2>Comments</h2><ol class="comment-list">{}</ol></div>',
+        '<li class="comment"><article class="comment-body"><div class="comment-author">Reader {number} says:</div>'
+        '<div class="comment-content">{text}</div><div class="reply"><a href="#">Reply</a></div></article></li>',
+    ),
+    (
+        '<div class="comments"><h4>Responses</h4><dl>{}</dl></div>',
+        '<dt class="comment-author"><a href="#">user{number}</a> said...</dt><dd class="comment-body">{text}</dd>',
+    ),
+    ("<section>{}</section>", '<div class="comment"><b>Guest {number}</b><div class="text">{text}</div></div>'),
+    ('<div id="comments"><ul>{}</ul></div>', '<li><div>{text}</div><a href="#">March {number}, 2019</a></li>'),
+]
 
 
 def layout_of(pages):
@@ -34,6 +50,29 @@ def layout_of(pages):
     for page in pages:
         nodes.add(parse(page["html"]))
     return Layout(Outline(nodes))
+
+
+def with_comments(pages):
+    """Copies of some articles with a thread of comments under them, since few of the labelled ones have a long one."""
+    rng = random.Random(0)
+    posts = [line for page in pages if page["kind"] == "forum" for line in page["main_text"].splitlines()]
+    posts = [html.escape(line) for line in posts if 40 < len(line) < 900]
+    for page in pages:
+        if page["kind"] != "article" or rng.random() > COMMENTED:
+            continue
+        document, wanted = parse(page["html"]), " ".join(plain_words(page["main_text"]))
+        words = {element: plain_words(element.text) for element in document.select("p")}
+        main = [element for element, own in words.items() if len(own) > 8 and " ".join(own) in wanted]
+        around = list(main[-1].ancestors)[:-3] if main else []
+        if not around:
+            continue
+        outer, comment = rng.choice(THREADS)
+        comments = []
+        for number in range(int(2 ** rng.uniform(1, 6.5))):
+            text = "".join(f"<p>{post}</p>" for post in rng.sample(posts, rng.choice([1, 1, 2, 4])))
+            comments.append(comment.format(number=number, text=text))
+        rng.choice(around[:3]).insert_adjacent_html("afterend", outer.format("".join(comments)))
+        yield page | {"html": document.html}
 
 
 def plain_words(text):
@@ -106,6 +145,7 @@ def train_both(layout, features, shares, weights, folds):
 
 def main(path):
     pages = [page for page in read_rows(path) if fold_of(page) and page["main_text"]]
+    pages += list(with_comments(pages))
     layout, folds = layout_of(pages), np.array([fold_of(page) for page in pages])
     networks = train_both(layout, line_features(layout), *examples(pages, layout), folds)
     weights = [[layer.astype(int).tolist() for layer in network.layers] for network in networks]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.text.characters import ALPHABETIC_UNSPACED, LONGEST, SPACE, UNSPACED, Characters, Indices, Mask
-from etl.text.quality.repetition import repeated_spans
+from etl.text.quality.repetition import Shares, repeated_spans
 from etl.text.quality.rules import SENTENCE_ENDS, Fault, Limits, Rule, first_broken, verdicts
 from etl.text.quality.words import split_tokens
 
@@ -30,7 +30,18 @@ def judge(texts: pa.Array | pa.ChunkedArray, limits: Limits) -> tuple[pa.Array, 
     return verdicts(texts, partial(_faults, limits=limits))
 
 
-def _faults(texts: list[str], limits: Limits) -> Iterator[Fault]:
+def measure(texts: list[str]) -> dict[str, Shares]:
+    """Every rule's measure of every text."""
+    _, line_breaks, measures = _line_measures(texts)
+    return {**measures, "line_breaks": line_breaks / _count_tokens(texts)}
+
+
+def _count_tokens(texts: list[str]) -> Indices:
+    characters = Characters([text[:LONGEST] for text in texts])
+    return np.maximum(characters.count_in_texts(split_tokens(characters).starts), 1)
+
+
+def _line_measures(texts: list[str]) -> tuple[Characters, Indices, dict[str, Shares]]:
     characters = Characters([text[:LONGEST].replace("\r\n", "\n") for text in texts])
     codes, kinds = characters.codes, characters.kinds
     breaks = np.flatnonzero(codes == ord("\n"))
@@ -56,14 +67,18 @@ def _faults(texts: list[str], limits: Limits) -> Iterator[Fault]:
         "short_lines": characters.count_in_texts(starts[lengths <= _SHORT_LINE]) / lines,
         "duplicate_line_chars": repeated / np.maximum(characters.lengths - line_breaks, 1),
     }
+    return characters, line_breaks, measures
+
+
+def _faults(texts: list[str], limits: Limits) -> Iterator[Fault]:
+    characters, line_breaks, measures = _line_measures(texts)
     passing = np.ones(characters.count, bool)
     yield from first_broken(RULES, limits, measures, passing)
 
     # A text has no fewer tokens than runs of visible characters, so few need to be cut into tokens.
-    runs = characters.count_in_texts(np.flatnonzero(np.diff((kinds & SPACE).view(np.int8)) < 0) + 1)
+    runs = characters.count_in_texts(np.flatnonzero(np.diff((characters.kinds & SPACE).view(np.int8)) < 0) + 1)
     per_token = line_breaks / np.maximum(runs, 1)
     doubtful = np.flatnonzero(passing & (per_token > (limits["max_line_breaks"] or 0)))
     if len(doubtful):
-        few = Characters([texts[row][:LONGEST] for row in doubtful])
-        per_token[doubtful] = line_breaks[doubtful] / np.maximum(few.count_in_texts(split_tokens(few).starts), 1)
+        per_token[doubtful] = line_breaks[doubtful] / _count_tokens([texts[row] for row in doubtful])
     yield from first_broken(RULES, limits, {"line_breaks": per_token}, passing)

@@ -69,14 +69,24 @@ def judge(
     return verdicts(texts, functools.partial(_faults, limits=limits, stop_hashes=_hash_words(tuple(stop_words))))
 
 
-def _faults(texts: list[str], limits: Limits, stop_hashes: Hashes) -> Iterator[Fault]:
-    characters = Characters([text[:LONGEST].replace("\r\n", "\n") for text in texts])
-    passing = np.ones(characters.count, bool)
+def measure(texts: list[str]) -> dict[str, Shares]:
+    """Every rule's measure of every text."""
+    characters, tokens, breaks, measures = _first_measures(texts)
+    return measures | _hashed_measures(characters, tokens, breaks, measures["unspaced"], _hash_words(STOP_WORDS))
 
+
+def _first_measures(texts: list[str]) -> tuple[Characters, Tokens, Indices, dict[str, Shares]]:
+    characters = Characters([text[:LONGEST].replace("\r\n", "\n") for text in texts])
     tokens = split_tokens(characters)
     breaks = np.flatnonzero(characters.codes == ord("\n"))
     measures = _word_measures(characters, tokens) | _line_measures(characters, tokens, breaks)
     measures["words"] *= [max(1.0, len(text) / LONGEST) for text in texts]  # a text cut short stands for the whole
+    return characters, tokens, breaks, measures
+
+
+def _faults(texts: list[str], limits: Limits, stop_hashes: Hashes) -> Iterator[Fault]:
+    characters, tokens, breaks, measures = _first_measures(texts)
+    passing = np.ones(characters.count, bool)
     yield from first_broken(RULES, limits, measures, passing)
 
     # The other rules need hashes, which cost so much that it pays to start over when few texts are left.
@@ -86,15 +96,21 @@ def _faults(texts: list[str], limits: Limits, stop_hashes: Hashes) -> Iterator[F
         yield from ((left[row], reason, detail) for row, reason, detail in faults)
         return
     tokens = tokens.take(np.flatnonzero(np.repeat(passing, characters.count_in_texts(tokens.starts))))
+    measures = _hashed_measures(characters, tokens, breaks, measures["unspaced"], stop_hashes)
+    yield from first_broken(RULES, limits, measures, passing)
+
+
+def _hashed_measures(
+    characters: Characters, tokens: Tokens, breaks: Indices, unspaced: Shares, stop_hashes: Hashes
+) -> dict[str, Shares]:
     hashes = characters.hash(tokens.starts, tokens.ends)
     found = sum(characters.count_in_texts(tokens.starts[hashes == word]) > 0 for word in stop_hashes)
-    stop_words = np.where(measures["unspaced"] >= _UNSPACED_SHARE, np.nan, found)
+    stop_words = np.where(unspaced >= _UNSPACED_SHARE, np.nan, found)
     grams = {
         f"top_{n}gram" if n in TOP_GRAM_SIZES else f"repeated_{n}grams": shares
         for n, shares in repeated_grams(characters, tokens, hashes)
     }
-    measures = {"stop_words": stop_words, **_repeated_lines(characters, breaks), **grams}
-    yield from first_broken(RULES, limits, measures, passing)
+    return {"stop_words": stop_words, **_repeated_lines(characters, breaks), **grams}
 
 
 def _word_measures(characters: Characters, tokens: Tokens) -> dict[str, Shares]:

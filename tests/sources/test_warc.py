@@ -1,0 +1,132 @@
+import gzip
+import random
+
+import brotli
+import pyarrow as pa
+import pytest
+import zstandard
+
+import etl
+from etl.base import rows
+from etl.base.inputs import find_files
+from etl.sources.formats.warc.pages import Warc
+from etl.sources.formats.warc.records import RECORD_LIMIT
+from tests.prose import english
+from tests.warcs import record, response, write_warc
+
+PAGES = [f"<p>{english(n, random.Random(n).choice([5, 50, 900]))}</p>\n" for n in range(40)]
+RECORDS = [
+    part for n, page in enumerate(PAGES) for part in (record("request", b"GET /"), response(page, f"http://a/{n}"))
+]
+
+
+def read(path, **options):
+    return rows.to_table(etl.read(path, **options).compute(scheduler="sync")).to_pydict()
+
+
+def in_pieces(path, pieces, order=list):
+    (file,) = find_files(path, bool, "WARC")
+    estimate = Warc().estimate(file, None, "text")
+    splits = Warc().cut(file, estimate, pieces)
+    tables = {split: Warc().read(split, estimate.schema, "text") for split in order(splits)}
+    return pa.concat_tables(map(tables.get, splits))
+
+
+@pytest.fixture(params=["a.warc", "a.warc.gz", "whole.warc.gz", "whole.warc.zst"])
+def archive(request, tmp_path):
+    path = write_warc(tmp_path / request.param, RECORDS)
+    if path.name.startswith("whole"):
+        path.write_bytes((gzip.compress if path.suffix == ".gz" else zstandard.compress)(b"".join(RECORDS)))
+    return path
+
+
+def test_every_page_is_read_once_however_the_file_is_split(archive):
+    whole = in_pieces(archive, 1)
+    assert whole["html"].to_pylist() == PAGES
+    assert len(set(whole["_position"].to_pylist())) == len(PAGES)
+    for pieces, order in ((2, list), (7, reversed), (150, list)):
+        assert in_pieces(archive, pieces, order).equals(whole)
+
+
+def test_a_cut_file_fails_by_name(archive):
+    data = archive.read_bytes()
+    for lost in (*range(1, 700, 23), len(data) // 2):
+        archive.write_bytes(data[:-lost])
+        if archive.name == "a.warc" and data[-lost:].startswith(b"WARC/"):
+            continue  # between two records, where nothing can tell
+        for pieces in (1, 3):
+            with pytest.raises(etl.InputError, match=f"{archive.name} is damaged"):
+                in_pieces(archive, pieces)
+
+
+def test_a_changed_byte_fails_the_file(tmp_path):
+    path = write_warc(tmp_path / "a.warc.gz", RECORDS)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 0x10
+    path.write_bytes(data)
+    with pytest.raises(etl.InputError, match="is damaged"):
+        in_pieces(path, 4)
+
+
+def test_an_archive_inside_a_record_never_gives_rows(tmp_path):
+    path = write_warc(tmp_path / "a.warc", [response(b"".join(RECORDS), kind="application/warc"), response("<p>a")])
+    assert in_pieces(path, 1)["_reason"].to_pylist() == ["not_html", None]
+    with pytest.raises(etl.InputError, match="holds another WARC file"):
+        in_pieces(path, 2)
+
+
+def test_a_file_that_changes_its_way_of_compression_is_refused(tmp_path):
+    path = write_warc(tmp_path / "a.warc.gz", RECORDS[:4])
+    path.write_bytes(path.read_bytes() + gzip.compress(b"".join(RECORDS)) + path.read_bytes())
+    for pieces in (1, 2, 5):
+        with pytest.raises(etl.InputError, match="Decompress it first"):
+            in_pieces(path, pieces)
+
+
+def test_bodies_are_decoded_as_a_browser_would(tmp_path):
+    page, chinese = "<p>Grüße – “ok”</p>", "<meta charset=gb2312><p>朱镕基</p>"
+    packed = gzip.compress(page.encode())
+    chunked = b"5\r\n%b\r\n%x\r\n%b\r\n0\r\n\r\n" % (packed[:5], len(packed) - 5, packed[5:])
+    same = [
+        response(chunked, more="Transfer-Encoding: chunked\r\nContent-Encoding: gzip\r\n"),
+        response(brotli.compress(page.encode()), more="content-encoding: br\r\n"),
+        response(page.encode("cp1252"), kind='TEXT/HTML; Charset="ISO-8859-1"'),
+        response(page.encode("utf-8-sig"), kind="text/html; charset=iso-8859-1"),
+        response(page.encode("utf-16"), kind="text/html"),
+        response(page, kind="application/xhtml+xml; charset=nonsense"),
+        record("resource", page.encode(), "<http://a/b>", Content_Type="text/html"),
+    ]
+    others = [response(chinese.encode("gbk"), kind="text/html"), response("<p>中文".encode()[:-1])]
+    result = read(write_warc(tmp_path / "a.warc.gz", same + others))
+    assert result["html"] == [page] * len(same) + [chinese, "<p>中\ufffd"]
+    assert (result["url"][6], result["date"][6], result["id"][6][:5]) == ("http://a/b", "2024-05-18T01:58:10Z", "<urn:")
+
+
+def test_what_is_no_page_is_rejected_with_its_reason(tmp_path):
+    cases = [
+        (response("gone", status="404 Not Found"), "http_status"),
+        (response(b"%PDF", kind="application/pdf"), "not_html"),
+        (record("response", b"a. 1 IN A", "dns:a", Content_Type="text/dns"), "not_html"),
+        (record("revisit", b""), "revisit"),
+        (response("not gzip at all", more="Content-Encoding: gzip\r\n"), "bad_http"),
+        (response(b" " * RECORD_LIMIT), "record_too_large"),
+        (response(gzip.compress(b" " * (RECORD_LIMIT + 1), 1), more="Content-Encoding: gzip\r\n"), "record_too_large"),
+        (response("<p>fine"), None),
+    ]
+    result = read(write_warc(tmp_path / "a.warc.gz", [case for case, _ in cases], level=1))
+    assert result["_reason"] == [reason for _, reason in cases]
+    assert result["_detail"][0] == "status 404: http://example.test/"
+
+
+def test_wet_gives_text_from_a_bucket(tmp_path, minio, bucket):
+    path = write_warc(tmp_path / "a.warc.wet.gz", [record("conversion", page.encode()) for page in PAGES])
+    minio.fs.put(str(path), f"{bucket}/crawl/{path.name}")
+    result = read(f"{bucket}/crawl", split_size="32KiB", storage_options=minio.options)
+    assert list(result)[:4] == ["url", "date", "id", "text"]
+    assert result["text"] == PAGES
+
+
+def test_another_kind_of_file_is_refused(tmp_path):
+    (tmp_path / "a.warc").write_text("<html>Access denied</html>\n")
+    with pytest.raises(etl.InputError, match="does not begin with a WARC record"):
+        etl.read(tmp_path / "a.warc")
