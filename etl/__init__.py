@@ -14,6 +14,7 @@ from etl.base.errors import EtlError, IncompleteError, InputError, OutputError, 
 from etl.base.version import __version__
 
 if TYPE_CHECKING:
+    from etl.cli.commands.run import run_recipe
     from etl.images.stages import convert_images, fetch_images
     from etl.jobs.reshard import reshard
     from etl.own.step import step
@@ -65,6 +66,7 @@ _HOMES = {
     "redact": "text.redact.stage",
     "reshard": "jobs.reshard",
     "score_text": "text.web.score",
+    "run_recipe": "cli.commands.run",
     "shuffle": "text.shuffle",
     "split_validation": "text.validation",
     "step": "own.step",
@@ -104,6 +106,7 @@ __all__ = [
     "read_shards",
     "redact",
     "reshard",
+    "run_recipe",
     "score_text",
     "shuffle",
     "split_validation",

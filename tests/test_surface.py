@@ -26,6 +26,7 @@ KEYWORDS = {
         ("write_parquet", "write_jsonl", "write_megatron", "write_shards"), vars(Controls()) | vars(Budget())
     ),
     "reshard": vars(Controls()),
+    "run_recipe": vars(Controls()),
     "step": {},
 }
 

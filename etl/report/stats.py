@@ -1,0 +1,123 @@
+"""The figures of `etl stats` as a table for the terminal, and as a page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+from etl.base.secrets import printable
+from etl.base.sizes import format_size, plural
+from etl.report.charts import Chart
+from etl.report.templates import fill
+from etl.stats.figures import QUANTILES, Distribution, RuleFigures, Stats
+
+_OF_A_RULE = ("p1", "p10", "median", "p90", "p99")
+_IN_A_LINE = 5
+
+
+def as_table(stats: Stats) -> str:
+    lines = [f"{stats.inputs}: {_basis(stats)}", *(f"  {label:<13}{text}" for label, text in _totals(stats))]
+    for label, shares in (("languages", stats.languages), ("domains", stats.domains), ("sources", stats.sources)):
+        if shares:
+            listed = list(shares.items())[:_IN_A_LINE]
+            lines.append(f"  {label:<13}" + ", ".join(f"{name[:40]} {_percent(share)}" for name, share in listed))
+    lengths = [[name, *map(_number, found.quantiles.values())] for name, found in stats.lengths.items()]
+    lines += ["", *_aligned([["length", *QUANTILES], *lengths])] if lengths else []
+    rules = [["rule", "limit", "rejects", *_OF_A_RULE]]
+    for name, group in _by_set(stats).items():
+        rules.append([name, "", _percent(stats.rule_sets[name]) if name in stats.rule_sets else ""])
+        rules += [[f"  {rule.rule}", *_cells(rule)] for rule in group]
+    lines += ["", *_aligned(rules)] if stats.rules else []
+    lines += ["", *(f"  note: {note}" for note in stats.notes)] if stats.notes else []
+    return printable("\n".join(lines))
+
+
+def as_page(stats: Stats) -> str:
+    shares = {"Languages": stats.languages, "Top domains": stats.domains, "Sources": stats.sources}
+    return fill(
+        "stats.html",
+        stats=stats,
+        basis=_basis(stats),
+        totals=_totals(stats),
+        lengths={name: _chart(found, _caption(found)) for name, found in stats.lengths.items()},
+        shares={title: found for title, found in shares.items() if found},
+        titles=["limit", "rejects", *_OF_A_RULE],
+        rules={
+            name: [
+                (rule, _cells(rule), rule.measure and _chart(rule.measure, rule.rule), _lost(rule)) for rule in group
+            ]
+            for name, group in _by_set(stats).items()
+        },
+        share=_percent,
+    )
+
+
+def _basis(stats: Stats) -> str:
+    files = f"{plural(stats.files, 'file')} of {format_size(stats.file_bytes)}"
+    if stats.exact:
+        return f"{files}, read in full"
+    return f"{files}. All other figures are estimates from a sample of {plural(stats.sampled_documents, 'document')}"
+
+
+def _totals(stats: Stats) -> list[tuple[str, str]]:
+    def amount(count: int) -> str:
+        return f"{count:,}" if stats.exact else f"about {float(f'{count:.3g}'):,.0f}"
+
+    totals = [("documents" if stats.text_bytes or not stats.tokens else "rows", amount(stats.documents))]
+    if stats.text_bytes is not None:
+        totals.append(("text", ("" if stats.exact else "about ") + format_size(stats.text_bytes)))
+    if stats.tokens is not None:
+        totals.append(("tokens", amount(stats.tokens)))
+    if stats.exact_copies is not None:
+        within = "" if stats.exact else " within the sample, so likely more in all"
+        totals.append(("exact copies", _percent(stats.exact_copies) + within))
+    if stats.unreadable:
+        totals.append(("unreadable", ", ".join(f"{why} {amount(count)}" for why, count in stats.unreadable.items())))
+    return totals
+
+
+def _by_set(stats: Stats) -> Mapping[str, list[RuleFigures]]:
+    sets: dict[str, list[RuleFigures]] = {}
+    for rule in stats.rules:
+        sets.setdefault(rule.set, []).append(rule)
+    return sets
+
+
+def _cells(rule: RuleFigures) -> list[str]:
+    limit = "off" if rule.limit is None else _number(rule.limit) if rule.rule.startswith(("min_", "max_")) else "on"
+    effect = "" if rule.rejects is None else _percent(rule.rejects)
+    effect = effect if rule.lines_removed is None else plural(rule.lines_removed, "line")
+    return [limit, effect, *(_number(rule.measure.quantiles[name]) if rule.measure else "" for name in _OF_A_RULE)]
+
+
+def _lost(rule: RuleFigures) -> list[bool]:
+    """For each bar, whether its middle is past the limit."""
+    middles = [(low + high) / 2 for low, high in pairwise(rule.measure.edges if rule.measure else ())]
+    if (limit := rule.limit) is None:
+        return [False] * len(middles)
+    return [middle < limit if rule.rule.startswith("min_") else middle > limit for middle in middles]
+
+
+def _chart(found: Distribution, caption: str) -> Chart | None:
+    ranges = (f"{_number(low)} to {_number(high)}" for low, high in pairwise(found.edges))
+    labels = [f"{span}: {_percent(share)}" for span, share in zip(ranges, found.shares, strict=True)]
+    more = "+" if found.quantiles["max"] > found.quantiles["p99"] > 0 else ""
+    return Chart.of(found.shares, labels, "0", _number(found.edges[-1]) + more, caption)
+
+
+def _caption(found: Distribution) -> str:
+    return ", ".join(f"{name} {_number(value)}" for name, value in found.quantiles.items())
+
+
+def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(len(row[column]) for row in table if column < len(row)) for column in range(len(table[0]))]
+    cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in table)
+    return [f"  {'  '.join(row)}".rstrip() for row in cells]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"

@@ -1,0 +1,122 @@
+"""Measuring rows. Tallies add up, so each task makes one and the driver sums them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.base import rows
+from etl.run.graph import Reader, Splits
+from etl.stats.texts import Texts
+from etl.text.characters import batches
+from etl.text.dedup.signatures import hash_texts
+from etl.text.live import live_texts
+from etl.text.quality import c4, fineweb, gopher
+from etl.text.quality.filters import MAX_REPEATED, repeated_share
+from etl.text.quality.rules import Limits, Rule
+from etl.text.tokens.encoder import Definition, encoder_for
+from etl.text.web.language import identify
+
+REPEATED = Rule("max_repeated", MAX_REPEATED, "repeated_chars")
+_HOST = r"^\s*[A-Za-z][A-Za-z0-9+.-]*://(?:[^/?#@]*@)?(?i:www\.)?(?P<host>\[[^\]]*\]|[^/?#:\s]+)"
+_DIGITS = 3
+
+
+@dataclass
+class Tally:
+    documents: int = 0
+    counts: defaultdict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
+    """For each thing that is measured, how many documents have each value."""
+    hashes: list[npt.NDArray[np.uint64]] = field(default_factory=list)
+
+    def add(self, other: Tally) -> None:
+        self.documents += other.documents
+        self.hashes += other.hashes
+        for name, counts in other.counts.items():
+            self.counts[name].update(counts)
+
+    def count_numbers(self, name: str, values: Any) -> None:
+        """Whole numbers are kept as they are, and others to three digits, so that there are few. NaN is left out."""
+        found, counts = np.unique(values, return_counts=True)
+        for value, count in zip(found.tolist(), counts.tolist(), strict=True):
+            if not np.isnan(value):
+                self.counts[name][int(value) if value == int(value) else float(f"{value:.{_DIGITS}g}")] += count
+
+    def count_names(self, name: str, values: Any) -> None:
+        found = pc.value_counts(values.drop_null()).to_pylist()
+        self.counts[name].update({each["values"]: each["counts"] for each in found})
+
+
+@dataclass(frozen=True)
+class Measurer:
+    """Reads and measures partitions, here or on a worker."""
+
+    reader: Reader
+    text: Texts | None
+    """None for rows of tokens."""
+    others: Mapping[str, str]
+    """The other columns to read, by what they hold."""
+    limits: Limits
+    tokenizer: tuple[Definition, str] | None
+    with_languages: bool
+
+    def __call__(self, partitions: Sequence[Splits]) -> Tally:
+        tally = Tally()
+        for splits in partitions:
+            table = self.reader(splits, [*(self.text.made_from if self.text else []), *self.others.values()])
+            table = self.text.add_to(table) if self.text else table
+            tally.count_names("unreadable", table[rows.REASON])
+            if len(kept := rows.kept(table)):
+                self._measure(kept, tally)
+        return tally
+
+    def _measure(self, table: pa.Table, tally: Tally) -> None:
+        tally.documents += len(table)
+        if "source" in self.others:
+            tally.count_names("sources", table[self.others["source"]])
+        if "url" in self.others:
+            hosts = pc.struct_field(pc.extract_regex(table[self.others["url"]], _HOST), "host")
+            tally.count_names("domains", pc.utf8_lower(hosts))
+        if self.text is None:
+            tally.count_numbers("tokens", rows.id_counts(table))
+            return
+        texts = live_texts(table, self.text.column)
+        tally.count_numbers("bytes", np.asarray(pc.binary_length(texts)))
+        tally.count_numbers("characters", np.asarray(pc.utf8_length(texts)))
+        tally.hashes.append(np.unique(hash_texts(texts, 0)[:, 0]))
+        if self.tokenizer:
+            for ids in encoder_for(*self.tokenizer).batches(texts):
+                tally.count_numbers("tokens", ids.lengths)
+        if self.with_languages:
+            tally.count_names("languages", identify(texts)[0])
+        for batch in batches(texts):
+            self._judge(batch.combine_chunks() if isinstance(batch, pa.ChunkedArray) else batch, tally)
+
+    def _judge(self, texts: pa.Array, tally: Tally) -> None:
+        strings = texts.to_pylist()
+        for name, rules, measures in (
+            ("filters", (REPEATED,), {REPEATED.measure: repeated_share(texts)}),
+            ("gopher", gopher.RULES, gopher.measure(strings)),
+            ("fineweb", fineweb.RULES, fineweb.measure(strings)),
+        ):
+            for measure in {rule.measure for rule in rules}:
+                tally.count_numbers(f"{name}.{measure}", measures[measure])
+            rejected = np.zeros(len(texts), bool)
+            for rule in rules:
+                if (limit := self.limits[rule.name]) is not None:
+                    values = measures[rule.measure]
+                    broken = values < limit if rule.name.startswith("min_") else values > limit
+                    tally.counts["rejects"][rule.reason] += int(broken.sum())
+                    rejected |= broken
+            tally.counts["sets"][name] += int(rejected.sum())
+        cleaned = c4.clean(texts, self.limits)
+        tally.count_names("rejects", cleaned.reasons)
+        tally.counts["lines"].update(cleaned.counts)
+        tally.counts["sets"]["c4"] += len(texts) - cleaned.reasons.null_count

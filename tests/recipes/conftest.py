@@ -1,0 +1,20 @@
+import shutil
+
+import pytest
+
+import etl
+from tests.recipes.sources import make_project
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory, small_tokenizer, client):
+    """A folder with the sources, `recipe.yaml`, and its output in `out`. No test changes it."""
+    folder = tmp_path_factory.mktemp("built")
+    etl.run_recipe(make_project(folder, small_tokenizer), folder / "out")
+    return folder
+
+
+@pytest.fixture
+def project(built, tmp_path):
+    """A copy of that to change."""
+    return shutil.copytree(built, tmp_path / "project")
