@@ -1,20 +1,26 @@
-"""Real trainers read what `etl tokenize` writes. It needs torch and megatron-core, so it runs only when named:
+"""Real trainers read what `etl tokenize` writes. It runs only when named:
 
+pip install torch accelerate megatron-core
 pytest tests/check_trainers.py
 """
 
+import re
 import shlex
+from pathlib import Path
 
 import datasets
 import pytest
 import torch
 from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
 from megatron.core.datasets.utils import get_blend_from_list
-from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+from trl import SFTConfig, SFTTrainer
 
 from tests.support import digests, documents, run_etl, write_jsonl
+from tests.text.chat.stock import CHATML, answer, tokenizer_for, user
 
 TEXTS = documents(300, words=(5, 40))
+MANUAL = Path(__file__).parent.parent / "docs/chat.md"
 
 
 def tokenize(folder, tokenizer, *flags):
@@ -91,3 +97,52 @@ def test_megatron_reads_ours_and_would_write_the_same_bytes(tmp_path, name):
         builder.add_document(ids, [len(ids)])
     builder.finalize(str(tmp_path / "theirs/part-00000.idx"))
     assert digests(tmp_path / "theirs") == digests(tmp_path / "out")
+
+
+@pytest.fixture(scope="module")
+def chats(tmp_path_factory):
+    """A folder with the manual's `model` and `sft`, the same chats as `padded` and `ragged`, and their right loss."""
+    folder, tokenizer, model = tmp_path_factory.mktemp("chats"), tokenizer_for(CHATML), tiny_model()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)  # so that the loss depends on which tokens are trained and seen
+    for each in (tokenizer, model):
+        each.save_pretrained(folder / "model")
+    talks = [[user(TEXTS[n][:40]), answer(TEXTS[n + 9][: 10 + 5 * n])] for n in range(8)]
+    source = write_jsonl(folder / "chats.jsonl", [{"messages": talk} for talk in talks])
+    for out, layout in (("sft", "best-fit"), ("padded", "padded"), ("ragged", "ragged")):
+        flags = ["--chat", "--layout", layout, "--max-length", "256", "--workers", "1"]
+        run_etl("tokenize", source, "-o", folder / out, "--tokenizer", folder / "model", *flags)
+    losses = []
+    for talk in talks:
+        start = len(tokenizer.apply_chat_template(talk[:1], add_generation_prompt=True)["input_ids"])
+        ids = torch.tensor(tokenizer.apply_chat_template(talk)["input_ids"][:-1])  # a newline follows the end token
+        logits = model(ids[None]).logits[0, start - 1 : -1]
+        losses.append(torch.nn.functional.cross_entropy(logits, ids[start:], reduction="none"))
+    return folder, torch.cat(losses).mean().item()
+
+
+@pytest.mark.parametrize("library", ["transformers", "trl"])
+def test_the_manual_trains_on_packed_chats_with_the_loss_of_their_answers_alone(chats, monkeypatch, library):
+    folder, loss = chats
+    monkeypatch.chdir(folder)
+    blocks = re.findall(r"(?s)```python\n(.*?)```", MANUAL.read_text().partition("## Training")[2])
+    (training,) = (block for block in blocks if block.startswith(f"from {library} "))
+    names = {}
+    exec(blocks[0], names)
+    assert 1 < len(names["data"]) < 8  # packed, and one batch
+    exec(training.replace("trainer.train()", ""), names)
+    assert names["trainer"].evaluate(names["data"])["eval_loss"] == pytest.approx(loss, rel=1e-4)
+    exec(training, names)
+    assert names["trainer"].evaluate(names["data"])["eval_loss"] < loss * (1 - 1e-4)
+
+
+@pytest.mark.parametrize(("library", "layout"), [("transformers", "padded"), ("trl", "padded"), ("trl", "ragged")])
+def test_chats_that_are_not_packed_need_no_collator(chats, monkeypatch, library, layout):
+    folder, loss = chats
+    monkeypatch.chdir(folder)
+    data, model = datasets.load_dataset(layout, split="train"), LlamaForCausalLM.from_pretrained("./model")
+    if library == "trl":
+        trainer = SFTTrainer(model, SFTConfig("checkpoints", bf16=False, max_steps=1), train_dataset=data)
+    else:
+        trainer = Trainer(model, TrainingArguments("checkpoints", max_steps=1), train_dataset=data)
+    assert trainer.train().training_loss == pytest.approx(loss, rel=1e-4)

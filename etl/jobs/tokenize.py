@@ -9,7 +9,7 @@ from typing import Any
 import dask.dataframe as dd
 
 from etl.base import options, rows
-from etl.base.errors import UsageError
+from etl.base.errors import InputError, UsageError
 from etl.base.inputs import Inputs
 from etl.base.storage import Where
 from etl.run.output import Summary
@@ -105,5 +105,10 @@ def tokenize_corpus(inputs: Inputs, out: Where, tokenizer: Any, *, reading: Mapp
         docs = read(inputs, **{**reading, "text_column": "text"})
         tokenizing = replace(tokenizing, turns_column=None if text == "text" else text)
     else:
-        docs = read(inputs, columns=[text, *tokenizing.keep], **reading)
+        try:
+            docs = read(inputs, columns=[text, *tokenizing.keep], **reading)
+        except InputError:
+            if text == "text":
+                columns.refuse_conversations(read(inputs, **reading), text)
+            raise
     return tokenizing.write(docs, out, tokenizer, **flags)

@@ -9,6 +9,7 @@ from typing import Any
 import click
 import pyarrow as pa
 
+from etl.base.rows import LATE_FIELDS
 from etl.base.secrets import printable
 from etl.base.sizes import format_size, plural
 from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, PROVENANCE
@@ -43,7 +44,7 @@ def describe(row: Row, decode: Decode | None, whole: bool) -> Iterator[str]:
     said = () if "text" in values else conversations.columns_in(row.table.schema)
     conversation = next(conversations.conversations_of(row.table, said)) if said else None
     if isinstance(conversation, conversations.Conversation):
-        yield from _fields(values, tuple(name for name in said if name != "tools"), whole)
+        yield from _fields(values, tuple(name for name in said if name not in ("tools", LATE_FIELDS)), whole)
         for message in conversation.messages:
             text = conversations.text_of(conversations.Conversation([message]))
             yield from _fields({message["role"]: text}, (), whole)

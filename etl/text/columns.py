@@ -24,11 +24,7 @@ def text_column_of(frame: dd.DataFrame, name: str | None) -> str:
     pipeline = Pipeline.of(frame)
     source = next(iter(pipeline.sources), None)
     name = name or (source and source.text_column) or "text"
-    if _conversation_in_place_of_text(frame, name):
-        raise InputError(
-            f"The rows are conversations, and this step takes only plain text in {name!r}. To tokenize them, run "
-            "`etl tokenize --chat` or call etl.tokenize_chats. For one field of them, name it with --text-column."
-        )
+    refuse_conversations(frame, name)
     require(frame, [name], "--text-column")
     kind = empty_table(frame).schema.field(name).type
     if not (rows.is_text(kind) or pa.types.is_null(kind) or pa.types.is_dictionary(kind)):
@@ -36,6 +32,14 @@ def text_column_of(frame: dd.DataFrame, name: str | None) -> str:
             f"Column {name!r} holds {kind}, not text. Name another with --text-column, or with etl.read's text_column."
         )
     return name
+
+
+def refuse_conversations(frame: dd.DataFrame, name: str) -> None:
+    if _conversation_in_place_of_text(frame, name):
+        raise InputError(
+            f"The rows are conversations, and this step takes only plain text in {name!r}. To tokenize them, run "
+            "`etl tokenize --chat` or call etl.tokenize_chats. For one field of them, name it with --text-column."
+        ) from None
 
 
 def conversation_columns_of(frame: dd.DataFrame, name: str | None) -> tuple[str, ...]:
@@ -133,7 +137,7 @@ class _Transcribe(Stage):
     columns: tuple[str, ...]
 
     def options(self) -> dict[str, Any]:
-        return {"chat": list(self.columns)}
+        return {"chat": [name for name in self.columns if name != rows.LATE_FIELDS]}
 
     def result_schema(self, table: pa.Table) -> pa.Schema:
         return self.apply(table).schema

@@ -17,7 +17,8 @@ Message: TypeAlias = dict[str, Any]
 TURNS = ("messages", "conversations", "conversation")
 _PAIRS = (("prompt", "completion"), ("prompt", "response"), ("instruction", "output"), ("instruction", "response"))
 _BESIDE_PAIRS = ("input", "context", "history")
-_BESIDE_ALL = ("system", "tools", "chat_template_kwargs")
+_BESIDE_ALL = ("system", "tools", "chat_template_kwargs", rows.LATE_FIELDS)
+_NOT_TURNS = frozenset({*_BESIDE_PAIRS, *_BESIDE_ALL, *(name for pair in _PAIRS for name in pair)})
 FORMS = "messages, conversations, prompt and completion, or instruction and output"
 
 _NAMES = {
@@ -58,8 +59,9 @@ def columns_in(schema: pa.Schema, named: str | None = None) -> tuple[str, ...]:
 
 def conversations_of(table: pa.Table, columns: Sequence[str]) -> Iterator[Conversation | RejectedError]:
     """The conversation of each row, or what is wrong with it. `columns` is what `columns_in` gave."""
-    others = {*_BESIDE_PAIRS, *_BESIDE_ALL, *(name for pair in _PAIRS for name in pair)}
-    turns = [name for name in columns if name not in others] or (columns[:1] if len(columns) == 1 else [])
+    # A column that is there without its pair can only be one that the user named.
+    has_pair = any(set(pair) <= set(columns) for pair in _PAIRS)
+    turns = [name for name in columns if name not in _NOT_TURNS] if has_pair or columns[0] in TURNS else columns[:1]
     for batch in table.select(columns).to_batches(1024):
         for values in zip(*map(_values, batch.columns), strict=True):
             try:
@@ -127,8 +129,12 @@ def _values(column: pa.Array) -> list[Any]:
 
 
 def _conversation(row: dict[str, Any], turns: Sequence[str]) -> Conversation:
+    if late := row.pop(rows.LATE_FIELDS, None):
+        # In a large JSON file, `tools` or even another form may first occur after the rows that gave the columns.
+        row = _with_late_fields(row, late)
+        turns = [*turns, *TURNS] if not turns or turns[0] in TURNS else turns
     for name in turns:
-        if row[name]:
+        if row.get(name):
             messages, prompt = _messages(_parsed(row[name], list, name)), 0
             break
     else:
@@ -140,6 +146,11 @@ def _conversation(row: dict[str, Any], turns: Sequence[str]) -> Conversation:
     tools = [_parsed(tool, dict, "a tool") for tool in _parsed(row.get("tools") or [], list, "tools")]
     variables = _parsed(row.get("chat_template_kwargs") or {}, dict, "chat_template_kwargs")
     return Conversation(messages, tools or None, variables or None, prompt)
+
+
+def _with_late_fields(row: dict[str, Any], late: dict[str, Any]) -> dict[str, Any]:
+    merged = rows.with_late_fields({**row, rows.LATE_FIELDS: msgspec.json.encode(late)})
+    return {name: _decode(value) if isinstance(value, msgspec.Raw) else value for name, value in merged.items()}
 
 
 def _from_pair(row: dict[str, Any]) -> tuple[list[Message], int]:

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 import etl
+from etl.base import rows
 from etl.text.conversations import RejectedError, columns_in, conversations_of, text_of
 from tests.outputs import rejects
 from tests.support import documents, write_jsonl
@@ -91,3 +92,18 @@ def test_a_conversation_is_on_one_side_of_the_split_in_every_form(tmp_path):
     assert prompts == [row["messages"][0]["content"] for row in held_out if row.get("messages")]
     assert set().union(*held_out) == {"prompt", "completion", "messages"}
     assert [row["reason"] for row in rejects(tmp_path / "out")] == ["unknown_role"]
+
+
+def test_fields_that_a_large_file_first_has_far_from_its_start_are_not_lost(tmp_path):
+    late = [
+        {"prompt": "a", "completion": "b", "system": "Be brief.", "tools": [{"name": "f"}]},
+        {"prompt": [SYSTEM, PAIR[0]], "completion": PAIR[1:]},
+        {"messages": PAIR},
+    ]
+    usual = [{"prompt": "a" * 10_000, "completion": "b"}] * 900
+    path = write_jsonl(tmp_path / "a.jsonl", [*usual, *late, *usual[:300]])
+    table = rows.to_table(etl.read(path).compute(scheduler="sync"))
+    assert "tools" not in table.column_names
+    with_tools, in_lists, with_turns = conversations_of(table.slice(900, 3), columns_in(table.schema))
+    assert (with_tools.messages[0], with_tools.tools) == (SYSTEM, [{"name": "f"}])
+    assert (in_lists.messages, with_turns.messages) == ([SYSTEM, *PAIR], PAIR)

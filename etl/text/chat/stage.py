@@ -167,7 +167,7 @@ class TokenizeChats(Tokenize):
         digest = hashlib.sha256(repr([sources, chat.special_tokens]).encode()).hexdigest()
         return {
             **super().options(),
-            "chat": list(self.columns),
+            "chat": [name for name in self.columns if name != rows.LATE_FIELDS],
             "chat_template": {"name": f"of {len(sources):,} characters", "sha256": digest},
             "chat_date": chat.date if "strftime_now" in sources else None,
             "train_on": chat.train_on,
