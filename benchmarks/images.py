@@ -24,7 +24,7 @@ CORES = len(psutil.Process().cpu_affinity()) if sys.platform == "linux" else os.
 FOUND = ROWS - ROWS // 25
 _INDEX = """
 import mmh3, sys, time
-from etl.images.index import Index, write_index
+from etl.images.fetching.index import Index, write_index
 count, began = int(sys.argv[2]), time.perf_counter()
 stem = lambda n: str(mmh3.hash64(str(n))[0])
 with open(sys.argv[1], "wb") as file:

@@ -23,14 +23,14 @@ import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from etl.base.errors import EtlError
-from etl.images import colour
+from etl.images import colour, perceptual
 from etl.images.options import PILLOW_MAX_PIXELS, Conversion
 from etl.images.reasons import RowError
 
 Pixels = npt.NDArray[np.uint8]  # height x width x (1 or 3)
 
 # Named one by one, since some of Pillow's other readers start outside programs or decode while they open.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF", "PPM", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF", "PPM", "JPEG2000")
 _LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
 _OTHER_FORMATS = {
     "HEIF": re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)(?!.{0,32}avi[fs])", re.DOTALL),
@@ -41,7 +41,6 @@ _OTHER_FORMATS = {
     "PDF": re.compile(rb"%PDF"),
 }
 _LOST_PIXELS = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
-THUMBNAIL = 32
 _SIDE_FOR_THUMBNAIL = 128  # A reduced decode rounds its size up, which stretches a smaller one too much.
 _JPEG_MAX_SIDE = 65_500
 _ORIENTATION = 0x0112
@@ -102,14 +101,14 @@ def convert(data: bytes, options: Conversion, with_thumbnail: bool = False) -> J
         height, width, bands = pixels.shape
         space, sampling = ("GRAY", "Gray") if bands == 1 else ("RGB", "444" if decoded.is_drawing else "420")
         data = simplejpeg.encode_jpeg(pixels, options.quality, space, sampling)
-    thumbnail = _resized(pixels, (THUMBNAIL, THUMBNAIL)) if with_thumbnail else None
+    thumbnail = _resized(pixels, (perceptual.SIDE, perceptual.SIDE)) if with_thumbnail else None
     return Jpeg(data, width, height, hashlib.sha256(data).hexdigest(), thumbnail)
 
 
 def _try_decoder_of(data: bytes) -> None:
     """Raise unless a sound file of the same format can be decoded. Only then is `data` to blame."""
     Image.init()
-    for name in _FORMATS:
+    for name in FORMATS:
         accepts = Image.OPEN[name][1]
         if accepts and accepts(data[:16]):
             try:
@@ -142,7 +141,7 @@ def _judge(width: int, height: int, options: Conversion) -> None:
 
 def _decode(data: bytes, options: Conversion, with_thumbnail: bool) -> _Decoded:
     """All that depends on the file's bytes being sound."""
-    with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+    with Image.open(io.BytesIO(data), formats=FORMATS) as image:
         _judge(*image.size, options)
         is_jpeg = image.format in ("JPEG", "MPO")
         pixels = None if is_jpeg else _decode_plain(data, image)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -13,9 +13,11 @@ import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import InputError
+from etl.images.reasons import Rejection
 
 METADATA = "metadata"
 """The field of a ledger line that holds the row."""
+IMAGE = "image_bytes"
 STORED = pa.schema([("width", pa.int64()), ("height", pa.int64()), ("sha256", pa.string())])
 
 to_json = msgspec.json.Encoder(enc_hook=str).encode  # It writes NaN and the infinities as null.
@@ -33,7 +35,10 @@ class Record(NamedTuple):
 
     def about(self) -> bytes:
         """What its line in the ledger adds."""
-        return to_json({"hash": self.hash, METADATA: self.fields})
+        try:
+            return to_json({"hash": self.hash, METADATA: self.fields})
+        except UnicodeEncodeError:  # JSON from a shard may hold half of a surrogate pair
+            return to_json({"hash": self.hash})
 
     def json(self, width: int, height: int, sha256: str) -> bytes:
         fields = self.fields
@@ -50,7 +55,7 @@ class Columns:
     url: tuple[str, ...]
     caption: tuple[str, ...]
     nested: bool = False
-    """True for a ledger, in which they lie inside `metadata`."""
+    """True where they lie inside `metadata`, as in a ledger."""
     has_caption_lists: bool = False
 
     @classmethod
@@ -84,7 +89,7 @@ class Columns:
     def rows_of(self, table: pa.Table) -> list[Record]:
         data = rows.data_of(table)
         if self.nested:
-            records = [fields if isinstance(fields, dict) else {} for fields in _values(data[METADATA])]
+            records = nested_fields(data)
         else:
             names, columns = data.column_names, map(_values, data.columns)
             records = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
@@ -92,6 +97,21 @@ class Columns:
             Record(fields, _text(fields, self.id), _text(fields, self.url), _text(fields, self.caption))
             for fields in records or [{} for _ in range(table.num_rows)]
         ]
+
+
+def marked(table: pa.Table, described: Sequence[Record], results: Mapping[int, Any]) -> pa.Table:
+    """Reject the rows that failed, and give every rejected row its metadata for the ledger."""
+    failed = [found if isinstance(found := results.get(i), Rejection) else None for i in range(table.num_rows)]
+    reasons = pa.array([each and each.reason for each in failed], pa.string())
+    details = [each and each.detail.encode(errors="replace")[:1000].decode(errors="ignore") for each in failed]
+    table = rows.reject(table, reasons.is_valid(), reasons, pa.array(details, pa.string()))
+    about = [None if alive else row.about() for alive, row in zip(rows.alive(table), described, strict=True)]
+    return rows.with_column(table, rows.ABOUT, pa.array(about, pa.large_string()))
+
+
+def nested_fields(table: pa.Table) -> list[dict[str, Any]]:
+    """The fields of rows that hold them in `metadata`."""
+    return [fields if isinstance(fields, dict) else {} for fields in _values(table[METADATA])]
 
 
 def is_ledger(names: Sequence[str]) -> bool:

@@ -5,12 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from etl.base.errors import UsageError
+from etl.base.options import option
 from etl.base.sizes import MIB
 
 PILLOW_MAX_PIXELS = 178_956_970
 WEB_CONCURRENCY, STORE_CONCURRENCY = 256, 32
 ROWS_PER_TASK = 256
 MAX_MISSING = 0.95
+DEDUPS = ("exact", "near")
+
+
+@dataclass(frozen=True)
+class Curation:
+    """Which rows become samples."""
+
+    where: str | None = option(None, 'Fetch only the rows where this holds, as in "similarity > 0.3".', metavar="EXPR")
+    dedup: str | None = option(None, "Reject repeated URLs and bytes, or with near also resized copies.", DEDUPS)
+
+    def __post_init__(self) -> None:
+        if self.dedup not in (None, *DEDUPS):
+            raise UsageError(f"Deduplication is 'exact' or 'near', not {self.dedup!r}.")
 
 
 @dataclass(frozen=True)

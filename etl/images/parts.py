@@ -78,3 +78,7 @@ def label_of(path: str, labels: Labels) -> str:
     named = path.rpartition("/")[2] if labels == "name" else path
     digest = hashlib.sha256(named.encode(errors="surrogateescape")).hexdigest()[:12]
     return f"{number}-{digest}" if number else digest
+
+
+def key_of(label: str, position: int) -> str:
+    return f"{label}_{position:012d}"

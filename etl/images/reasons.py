@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 _RETRYABLE = re.compile(r"timeout|connection_failed|dns_failed|storage_error|http_(408|425|429|5(?!01|05)\d\d)")
 _MISSING = re.compile(r"not_found|ambiguous|bad_path|bad_url|private_address|tls_failed|too_many_redirects|http_\d+")
-_UNUSABLE = re.compile(r"opted_out|too_large|too_many_pixels|too_small|aspect_ratio|undecodable|unsupported_format")
+_UNUSABLE = re.compile(
+    r"opted_out|no_image|too_large|too_many_pixels|too_small|aspect_ratio|undecodable|unsupported_format"
+)
 
 
 class Rejection(NamedTuple):

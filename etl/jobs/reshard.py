@@ -45,11 +45,14 @@ def reshard(
     folder_depth: int | None = None,
     copy_links: bool = False,
     spill_dir: str | os.PathLike[str] | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
     **options: Any,
 ) -> Summary:
     """Split or merge tar archives into shards, with every member unchanged and no sample torn apart.
 
     A shard closes at `samples_per_shard`, or before it would pass `max_size` on disk. None lifts either limit.
+    With `shuffle`, the samples of all archives are written in one random order, which `seed` decides.
 
     >>> etl.reshard("huge.tar.zst", "shards/", samples_per_shard=100).files
     3
@@ -61,6 +64,10 @@ def reshard(
     options = {**fmt.options(), "group_by": group_by, "folder_depth": folder_depth, "copy_links": copy_links}
     spill_dir = os.fspath(spill_dir) if spill_dir else spill_directory()
     source = Archives(dict(enumerate(files)), grouping, copy_links, controls.skip, spill_dir)
+    if shuffle:
+        from etl.jobs.reshard_shuffled import write_shuffled  # it imports Dask, which one stream does without
+
+        return write_shuffled(source, out, replace(fmt, digits=_digits(source, fmt, controls)), seed, controls)
     return with_present_path(drive(_Reshard(source, folder, fmt, options, spill_dir), controls), folder)
 
 

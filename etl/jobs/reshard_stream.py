@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -17,16 +17,15 @@ from etl.sinks.shards.folder import MAX_EXTENSIONS
 from etl.sources.archives import LeftOut, Position, Sample
 
 WARNINGS = {
-    "oversized": "{samples} larger than --max-size got a shard each, such as {example}",
+    "oversized": "{samples} larger than --max-size got a shard each{example}",
     "repeated_key": (
-        "{samples} had the key of an earlier one, such as {example}, and each was kept as a sample of its own. Either "
+        "{samples} had the key of an earlier one{example}, and each was kept as a sample of its own. Either "
         "the inputs repeat names, or the members of a sample are not adjacent, which `tar --sort=name` prevents"
     ),
     "no_extension": (
-        "{samples} had no extension, such as {example}. Such files are kept, but webdataset passes over them; "
-        "see --group-by"
+        "{samples} had no extension{example}. Such files are kept, but webdataset passes over them; see --group-by"
     ),
-    "joined": "an archive went on after its end marker, and was read as several joined archives, up to {example}",
+    "joined": "an archive went on after its end marker, and was read as several joined archives{example}",
     "left_out": (
         "links and special files hold no data and were left out; `etl rejects` lists them, "
         "and --copy-links turns a link to an earlier file into a copy"
@@ -54,8 +53,14 @@ def warnings_of(receipts: Iterable[Receipt]) -> dict[str, str]:
     for receipt in receipts:
         counts.update(receipt.counts, left_out=sum(receipt.rows.rejected.values()))
         examples = ShardState.of(receipt).examples | examples
+    return worded(counts, examples)
+
+
+def worded(counts: Counter[str], examples: Mapping[str, str]) -> dict[str, str]:
+    """The warning of each kind that has a count."""
+    shown = {kind: f", {'up to' if kind == 'joined' else 'such as'} {key!r}" for kind, key in examples.items()}
     return {
-        kind: "warning: " + message.format(samples=plural(counts[kind], "sample"), example=repr(examples.get(kind)))
+        kind: "warning: " + message.format(samples=plural(counts[kind], "sample"), example=shown.get(kind, ""))
         for kind, message in WARNINGS.items()
         if counts[kind]
     }

@@ -61,14 +61,20 @@ def write_tars(
     types: Mapping[str, pa.DataType] | None = None,
 ) -> Summary:
     """`types` gives the type of the JSON in a column that holds it as text."""
-    folder, pipelines = shard_folder(out, controls), pipelines_of(frames)
-    schema = pipelines[0].schema
+    schema = pipelines_of(frames)[0].schema
     if key is None:
         key = "key" if "key" in schema.names and KEY not in schema.names else KEY
         schema = schema if key in schema.names else schema.append(pa.field(key, pa.string()))
     known = {column.name: column.type for column in schema if _is_typed_json(column)}
     samples = TarSamples(fmt, key, extensions_of(schema, key), {**known, **(types or {})})
-    return with_present_path(write_samples(pipelines, folder, samples, budget, controls, sharding), folder)
+    return write_in_format(frames, out, samples, budget, controls, sharding)
+
+
+def write_in_format(
+    frames: Frames, out: Where, samples: TarSamples, budget: Budget, controls: Controls, sharding: Sharding
+) -> Summary:
+    folder = shard_folder(out, controls)
+    return with_present_path(write_samples(pipelines_of(frames), folder, samples, budget, controls, sharding), folder)
 
 
 def _is_typed_json(column: pa.Field) -> bool:

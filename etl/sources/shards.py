@@ -24,8 +24,8 @@ from etl.sources.archives import find_archives, glimpse, left_out_detail
 
 MAX_COLUMNS = 64
 MAX_MEMBER = 2 * GIB
-_SURVEYED = 4
-_TO_THE_END = 2**63 - 1
+SURVEYED = 4
+TO_THE_END = 2**63 - 1
 _MEMBERS = pa.schema(
     [(KEY, pa.string()), ("name", pa.string()), ("extension", pa.string()), ("data", pa.large_binary())]
 )
@@ -54,7 +54,7 @@ def read_shards(
         named = [extensions] if isinstance(extensions, str) else extensions
         extensions = list(dict.fromkeys(name.lower().removeprefix(".") for name in named))
     files = find_archives(inputs, storage_options)
-    surveyed = files[:: math.ceil(len(files) / _SURVEYED)]
+    surveyed = files[:: math.ceil(len(files) / SURVEYED)]
     looks = concurrently(lambda file: glimpse(file, Grouping(), 4 * MIB), surveyed)
     schema = _MEMBERS
     if by == "sample":
@@ -69,11 +69,18 @@ def read_shards(
     return _Shards(files, schema, reader, parse_size(split_size), max(look.ratio for look in looks)).frame()
 
 
-@dataclass(frozen=True)
-class _Shards(Source):
+def splits_of(file: InputFile, ratio: float, split_size: int) -> Iterator[Split]:
     """A split owns the rows that start in a range of decompressed bytes. Their number is a guess, so the last split
     of an archive runs to its end."""
+    size = max(1, int(file.size * ratio))
+    starts = range(0, size, split_size)
+    for start in starts:
+        stop = TO_THE_END if start == starts[-1] else start + split_size
+        yield Split(file, start, stop, min(size, stop) - start, len(starts) > 1)
 
+
+@dataclass(frozen=True)
+class _Shards(Source):
     files: Sequence[InputFile]
     schema: pa.Schema
     read: _ReadTars
@@ -89,15 +96,8 @@ class _Shards(Source):
         }
 
     def plan(self, only: Collection[str] | None = None) -> list[Splits]:
-        partitions: list[Splits] = []
-        for file in self.files:
-            if only is None or file.name in only:
-                size = max(1, int(file.size * self.ratio))
-                starts = range(0, size, self.split_size)
-                for start in starts:
-                    stop = _TO_THE_END if start == starts[-1] else start + self.split_size
-                    partitions.append((Split(file, start, stop, min(size, stop) - start, len(starts) > 1),))
-        return partitions
+        chosen = (file for file in self.files if only is None or file.name in only)
+        return [(split,) for file in chosen for split in splits_of(file, self.ratio, self.split_size)]
 
     def reader(self) -> Reader:
         return self.read
@@ -167,9 +167,9 @@ class _ReadTars:
             elif member.kind != "directory" and split.start <= member.offset < split.stop:
                 found += self._alone(file, member, key, extension, columns)
             if not is_part and member.offset >= split.stop:
-                cursor.position = _TO_THE_END  # it has passed a row of the next split
+                cursor.position = TO_THE_END  # it has passed a row of the next split
             cursor.advance()
-        if cursor.position != _TO_THE_END != split.stop:
+        if cursor.position != TO_THE_END != split.stop:
             cursor.position = split.stop
             cursors.keep(name, cursor)
         return found

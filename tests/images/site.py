@@ -4,12 +4,26 @@ import io
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 from PIL import Image
 
 
 def picture_bytes(number=0, format="JPEG", size=(48, 32)):
     file = io.BytesIO()
     Image.new("RGB", size, (number % 256, number // 256 * 40 % 256, 90)).save(file, format)
+    return file.getvalue()
+
+
+def scene(number, size=(160, 120)):
+    """A picture with detail at every scale, as a photograph has. No two numbers give like ones."""
+    rng = np.random.default_rng(number)
+    layers = (Image.fromarray(rng.integers(0, 256, (n, n, 3), np.uint8)).resize(size) for n in (3, 6, 12, 24, 48))
+    return Image.fromarray(np.average(list(layers), 0, [8, 4, 2, 1, 0.5]).astype(np.uint8))
+
+
+def encoded(image, format="JPEG", scale=1, **options):
+    file = io.BytesIO()
+    image.resize((round(image.width * scale), round(image.height * scale))).save(file, format, **options)
     return file.getvalue()
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import signal
-import tarfile
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -13,37 +12,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
 import etl
 from etl.base.storage import Location
-from etl.cli.main import cli
+from etl.images.fetching.store import Listed, Store
 from etl.images.metadata import Record
-from etl.images.store import Listed, Store
 from etl.jobs.transfer import copy
-from tests.images.site import Site, picture_bytes
+from tests.images import commands
+from tests.images.commands import SMALL, WEB, ledger, shards
+from tests.images.site import picture_bytes
 from tests.support import digests, manifest, start_etl, wait_until, write_jsonl
 
-SMALL = ("--samples-per-shard", 7, "--rows-per-task", 10, "--compression", "none")
-WEB = ("--allow-private-hosts", "--retries", 0, *SMALL)
-
-
-@pytest.fixture
-def run(client):
-    def run(*arguments, status=0):
-        where = ["--scheduler", client.scheduler.address] if arguments[0] == "images" else []
-        result = CliRunner().invoke(cli, [*map(str, arguments), *where], catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.output
-
-    return run
-
-
-@pytest.fixture
-def site():
-    with Site() as site:
-        yield site
+run, site = commands.run, commands.site
 
 
 def write_metadata(path, records):
@@ -73,25 +54,8 @@ def wanted(count):
     return [n for n in range(count) if n % 10 != 9]
 
 
-def shards(out):
-    """For each shard, its samples as dictionaries by extension."""
-    found = []
-    for path in sorted(Path(out).glob("*.tar")):
-        samples = {}
-        with tarfile.open(path) as tar:
-            for member in tar:
-                key, extension = member.name.split(".")
-                samples.setdefault(key, {"key": key})[extension] = tar.extractfile(member).read()
-        found.append(list(samples.values()))
-    return found
-
-
 def ids(out):
     return [json.loads(sample["json"])["SAMPLE_ID"] for shard in shards(out) for sample in shard]
-
-
-def ledger(run, out):
-    return [json.loads(line) for line in run("rejects", out).splitlines()]
 
 
 def assert_exact(out, count):
@@ -300,7 +264,7 @@ def test_two_stores_with_their_own_keys_and_an_outage(run, tmp_path, minio, buck
 def test_one_refused_object_is_a_reject_and_a_refused_key_is_not(site):
     import asyncio
 
-    from etl.images.index import write_index
+    from etl.images.fetching.index import write_index
     from etl.images.reasons import RowError
 
     index = io.BytesIO()

@@ -12,20 +12,32 @@ from click.core import ParameterSource
 
 from etl.base.secrets import public_url
 from etl.cli import options, running, sides
-from etl.images.options import MAX_MISSING, ROWS_PER_TASK, STORE_CONCURRENCY, WEB_CONCURRENCY, Conversion, Fetching
+from etl.images.options import (
+    MAX_MISSING,
+    ROWS_PER_TASK,
+    STORE_CONCURRENCY,
+    WEB_CONCURRENCY,
+    Conversion,
+    Curation,
+    Fetching,
+)
 from etl.run.output import Summary
 
 _RETRYABLE = "retryable"
 
 
 @click.command("images", context_settings={"show_default": True})
-@click.argument("metadata", nargs=-1, required=True, metavar="METADATA...")
+@click.argument("metadata", nargs=-1, required=True, metavar="INPUT...")
 @options.output
 @click.option("--images", metavar="PREFIX", help="The bucket prefix or folder that holds them. Without it, download.")
 @click.option("--parts", metavar="A:B", help="Only the metadata files numbered from A up to, but not including, B.")
 @click.option("--id-column", metavar="NAME", show_default="SAMPLE_ID", help="The file's stem, or its name.")
 @click.option("--url-column", metavar="NAME", show_default="URL", help="The column with the address.")
 @click.option("--caption-column", "--text-column", metavar="NAME", show_default="TEXT", help="The column for KEY.txt.")
+@click.option("--image-column", metavar="NAME", help="The column, or the extension in shards, that holds the image.")
+@options.flags_of(Curation)
+@click.option("--shuffle", is_flag=True, help="Write the samples in one random order across all shards.")
+@options.seed
 @click.option("--resize", type=options.POSITIVE, metavar="PIXELS", help="Shrink the shorter side to this.")
 @click.option("--crop", is_flag=True, help="Keep the central square.")
 @click.option("--quality", default=Conversion.quality, help="Of the JPEGs that must be encoded.")
@@ -60,19 +72,21 @@ _RETRYABLE = "retryable"
 @sides.flags
 @running.job
 def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Iterator[Summary]:
-    """Turn LAION-style metadata and its images into WebDataset shards.
+    """Turn images and their captions into WebDataset shards.
 
-    METADATA is a file, folder or glob of Parquet, JSON Lines, CSV or TSV. {part} stands for the number in a
-    metadata file's name; in OUT it makes each part a job of its own.
+    INPUT is metadata with URLs or ids, a table that holds the images, a folder or zip of pictures, or shards.
+    {part} stands for the number in a metadata file's name; in OUT it makes each part a job of its own.
 
     \b
     etl images s3://raw/meta/ --images 's3://raw/laion/{part}/' -o 's3://clean/laion/{part}/' --parts 0:8
-    etl images urls.parquet -o shards --resize 256
+    etl images urls.parquet -o shards --resize 256 --where 'similarity > 0.3'
+    etl images photos/ -o shards --resize 256 --dedup near --shuffle
     """
     from etl.run.cluster import warm_up
 
     fetching = Fetching(**options.take(flags, *(item.name for item in fields(Fetching))))
     conversion = Conversion(**options.take(flags, *(item.name for item in fields(Conversion))))
+    curation = Curation(**options.take(flags, *options.names_of(Curation)))
     source, target = (sides.take(flags, side, controls["storage_options"]) for side in ("source", "target"))
     if not controls["dry_run"]:
         warm_up(["etl.jobs.images"])
@@ -91,6 +105,7 @@ def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **fla
         naming=options.take(flags, "id_column", "url_column", "caption_column"),
         fetching=fetching,
         conversion=conversion,
+        curation=curation,
         shards=ShardFormat(**options.take(flags, "samples_per_shard", "compression")),
         selection=None if parts is None else ChosenParts(parts),
         staging=None if staging is None else Location.of(staging, target),

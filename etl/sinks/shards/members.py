@@ -88,10 +88,10 @@ def _is_key(key: str | None) -> bool:
 def encode(table: pa.Table, key: str, extensions: Sequence[str]) -> Iterator[list[Bytes]]:
     """The tar bytes of each row. Text and bytes are not copied."""
     suffixes = [f".{name}".encode() for name in extensions]
-    columns = [_cells(table[name], name) for name in extensions]
-    for stem, *cells in zip(table[key].cast(pa.large_binary()).to_pylist(), *columns, strict=True):
+    columns = [cells(table[name], name) for name in extensions]
+    for stem, *row in zip(table[key].cast(pa.large_binary()).to_pylist(), *columns, strict=True):
         parts: list[Bytes] = []
-        for suffix, cell in zip(suffixes, cells, strict=True):
+        for suffix, cell in zip(suffixes, row, strict=True):
             if cell is not None:
                 parts += (file_header(stem + suffix, len(cell)), cell, padding(len(cell)))
         yield parts
@@ -104,7 +104,7 @@ def holds_bytes(kind: pa.DataType) -> bool:
     return "binary" in str(kind).partition("<")[0] or "string" in str(kind).partition("<")[0]
 
 
-def _cells(column: pa.ChunkedArray, extension: str) -> Iterator[Bytes | None]:
+def cells(column: pa.ChunkedArray, extension: str) -> Iterator[Bytes | None]:
     for chunk in column.chunks:
         if not len(chunk):
             continue

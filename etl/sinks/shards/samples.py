@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, groupby
+from operator import eq
 from typing import Any, Self
 
 import pyarrow as pa
@@ -18,13 +19,14 @@ from etl.base.errors import OutputError
 from etl.base.inputs import InputFile
 from etl.base.storage import Location
 from etl.base.tars.archive import Archive, stored_blocks
-from etl.base.tars.sample_keys import split_name
+from etl.base.tars.sample_keys import Grouping
 from etl.base.tars.tar import Bytes, TarReader
+from etl.base.tars.whole_samples import MEMBERS
 from etl.run.output import DataFile, FileWriter, Folder, Outcome
 from etl.run.write import SampleFormat, Samples
 from etl.sinks.shards.file import JoinedWrites, ShardFormat, ShardWriter
 from etl.sinks.shards.folder import file_names, finish_shards
-from etl.sinks.shards.members import check_samples, encode
+from etl.sinks.shards.members import cells, check_samples, encode
 
 _OFFSET = struct.Struct("<q")
 
@@ -36,6 +38,7 @@ class TarSamples(SampleFormat):
     extensions: Sequence[str]
     types: Mapping[str, pa.DataType]
     """The type of the JSON under an extension, where it is known."""
+    grouping: Grouping = field(default_factory=Grouping)
 
     @property
     def limits(self) -> ShardFormat:
@@ -85,7 +88,7 @@ class TarSamples(SampleFormat):
     def assemble(
         self, folder: Folder, staging: Location, number: int, reused: int, runs: Sequence[tuple[Samples, int, int]]
     ) -> DataFile:
-        head = _head(folder.root / self.name(number), reused) if reused else ()
+        head = _head(folder.root / self.name(number), reused, self.grouping) if reused else ()
         file = self._shard(folder, number, chain(head, chain.from_iterable(_read(staging, *run) for run in runs)))
         return file.record(reused + sum(stop - start for _, start, stop in runs))
 
@@ -101,12 +104,34 @@ class TarSamples(SampleFormat):
         return file
 
 
-def _head(shard: Location, samples: int) -> Iterator[Bytes]:
+@dataclass(frozen=True)
+class WholeSamples(TarSamples):
+    """Of rows that hold their tar bytes. `extensions` are only for the card."""
+
+    has_bare_names: bool = False
+    """True if some files have no extension, so that loaders count fewer samples."""
+
+    def options(self) -> dict[str, Any]:
+        return self.fmt.options()
+
+    def check(self, table: pa.Table, partition: int, previous_key: str) -> pa.Table:
+        keys = table[self.key].to_pylist()
+        return rows.reject(table, list(map(eq, keys, [previous_key, *keys])), "duplicate_key", table[self.key])
+
+    def finish(self, folder: Folder, files: Sequence[DataFile]) -> Outcome:
+        by_key = self.grouping.by == "key" and not self.has_bare_names
+        return finish_shards(folder, files, self.fmt, self.extensions, self.types, by_key)
+
+    def _samples(self, tables: Iterator[pa.Table]) -> Iterator[list[Bytes]]:
+        return ([cell] for table in tables for cell in cells(table[MEMBERS], MEMBERS) if cell)
+
+
+def _head(shard: Location, samples: int, grouping: Grouping) -> Iterator[Bytes]:
     if (entry := shard.stat()) is None:
         raise OutputError(f"{shard} was deleted while the job ran.")
     members = TarReader(Archive.open(InputFile(shard, *entry)))
     # It is read to its end, so that its checksum vouches for what is copied.
-    for index, (_, sample) in enumerate(groupby(members, lambda member: split_name(member.name)[0])):
+    for index, (_, sample) in enumerate(groupby(members, lambda member: grouping.split(member.name)[0])):
         for member in sample if index < samples else ():
             yield member.header
             yield from member.body

@@ -184,7 +184,7 @@ def test_one_pass_stages_nothing_and_its_line_skips_absent_shards(world):
 
 
 def test_a_check_stops_the_job_before_the_partition_is_recorded(world):
-    def check(seen, latest):
+    def check(seen, latest, rejects):
         if not seen.kept:
             raise EtlError("nothing is found")
 

@@ -13,31 +13,32 @@ from typing import Any
 
 import dask.dataframe as dd
 import msgspec
-import pyarrow as pa
 
-from etl.base.errors import OutputError, UsageError
+from etl.base.errors import IncompleteError, OutputError, UsageError
 from etl.base.sizes import plural
 from etl.base.storage import Location
 from etl.run.cluster import one_cluster
 from etl.run.driver import Planned
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.plan import digits_for
-from etl.run.output import Controls, DataFile, Folder, Job, Outcome, Receipt, Rows, Run, Summary
+from etl.run.output import Controls, DataFile, Folder, Job, Outcome, Receipt, Run, Summary
 from etl.run.output.rerun import START_AGAIN
-from etl.run.schedule import TASKS_PER_THREAD
+from etl.run.schedule import TASKS_PER_THREAD, Pace
 from etl.run.write.budget import Budget
 from etl.run.write.draw import Supply
 from etl.run.write.feed import Feed
 from etl.run.write.formats import SampleFormat
 from etl.run.write.job import FrameJob, sides_pattern
-from etl.run.write.passes import Passes
+from etl.run.write.passes import PASS_UNIT, Passes, pass_of
 from etl.run.write.pieces import by_side
-from etl.run.write.shards.window import Batch, Round, run_round
+from etl.run.write.shards.window import Batch, Check, Round, run_round
 from etl.run.write.shards.writer import SampleWriter
 
 _EARLIER = "earlier-passes"
 """The unit that holds the rows kept before the current retry."""
 _PIECE = "piece-"
+_BASIS = "basis"
+"""The unit that tells which results of the passes the shards were made from."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,12 @@ class Sharding:
     staging: Location | None = None
     one_pass: int = 0
     """If above zero, nothing is staged, and this many partitions make a shard."""
-    check: Callable[[Rows, Sequence[pa.Table]], None] | None = None
-    """Sees the pass's counts and the latest partition's rejects before that is committed, and may raise to stop it."""
+    check: Check | None = None
+    """Sees the counts so far and the latest partition's rejects, and may raise to stop the job and not record them."""
     tasks_per_thread: int = TASKS_PER_THREAD
     """Partitions in flight for each worker thread. More suit tasks that give up their thread while they wait."""
     bind: Callable[[], dd.DataFrame] | None = None
-    """Gives the frame that is really run, on the same source. It is called only if a partition must be computed."""
+    """Gives the frame that is really run, on the same source. It is called only when there is work to do."""
     retry: Retry | None = None
 
 
@@ -113,6 +114,20 @@ def write_samples(
         return again.run()
 
 
+class _StoppedInPass(Exception):
+    def __init__(self, unit: str, error: IncompleteError) -> None:
+        self.unit, self.error = unit, error
+
+
+def _withdraw_if_passes_differ(run: Run) -> None:
+    """A pass that is run again may give other rows, as downloads do. Shards of the old ones are then void."""
+    ends = sorted(unit for unit in run.receipts if unit.startswith(PASS_UNIT) and unit.endswith(".end"))
+    state = {"digests": [run.receipts[unit].state["digest"] for unit in ends]}
+    if _BASIS in run.receipts and run.receipts[_BASIS].state != state:
+        run.withdraw(unit for unit in run.receipts if not pass_of(unit) and unit != _BASIS)
+    run.commit(_BASIS, state=state)
+
+
 class _ShardsJob(FrameJob):
     def __init__(
         self,
@@ -126,6 +141,7 @@ class _ShardsJob(FrameJob):
         super().__init__(pipelines, folder, budget, controls)
         self._format, self._sharding, self._plan = format, sharding, _ShardPlan(0)
         self.mixes_rows |= self.has_validation
+        self._has_passes = any(pipeline.wide_stages for pipeline in self.pipelines)
         self.starts_a_retry = self.ran_a_retry = False
 
     def identity(self) -> Job:
@@ -156,9 +172,34 @@ class _ShardsJob(FrameJob):
             stale += [unit for unit in run.receipts if unit.startswith(self._plan.prefix) and unit not in valid]
         return Planned(self._plan, stale=stale, notes=self.notes())
 
+    def write(self, run: Run) -> Outcome:
+        if self._sharding.bind and self._has_passes:
+            self.pipelines = [Pipeline.of(self._sharding.bind())]
+        try:
+            return super().write(run)
+        except _StoppedInPass as stop:
+            # Units of a pass commit on their own, so those that the check speaks of are taken back.
+            run.reload()
+            begun = [receipt for receipt in run.receipts.values() if pass_of(receipt.unit) == pass_of(stop.unit)]
+            run.withdraw(receipt.unit for receipt in begun if receipt.unit == stop.unit or not receipt.rows.kept)
+            raise stop.error from None
+
+    def _supplies(self, run: Run, passes: Passes, pipelines: Sequence[Pipeline]) -> tuple[list[Supply], int | None]:
+        def check(receipt: Receipt) -> None:
+            if self._sharding.check and receipt.rejects:
+                try:
+                    self._sharding.check(run.totals.rows, receipt.rows, run.folder.rejects(receipt.rejects))
+                except IncompleteError as error:
+                    raise _StoppedInPass(receipt.unit, error) from error
+
+        passes.pace = Pace(self._sharding.tasks_per_thread, check)
+        return super()._supplies(run, passes, pipelines)
+
     def write_rows(self, run: Run, passes: Passes, supplies: Sequence[Supply], budget: int | None) -> Outcome:
         plan, pipeline = self._plan, supplies[0].pipeline
         self._close_earlier_passes(run)
+        if self.mixes_rows and passes.count:
+            _withdraw_if_passes_differ(run)
         self.ran_a_retry = plan.retry is not None
         methods = [*passes.methods, *(method for supply in supplies for method in supply.pipeline.methods())]
         if plan.retry:
@@ -170,7 +211,7 @@ class _ShardsJob(FrameJob):
             for pieces in by_side(staged.pieces):
                 side = Pipeline(passes.rows_of(replace(staged, pieces=pieces)))
                 self._write_round(run, lambda side=side: side, None, methods, pieces[0].side)  # type: ignore[misc]
-        elif bind := self._sharding.bind:
+        elif (bind := self._sharding.bind) and not self._has_passes:
             source, partitions = self.sources[0], self.plans[0].partitions
             assert source
             self._write_round(run, lambda: Pipeline.of(bind()).reading(source, partitions), len(partitions), methods)

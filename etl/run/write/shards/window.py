@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, takewhile
 from operator import eq
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
-import pyarrow as pa
 from msgspec.structs import replace
 
 from etl.base.errors import InputError
 from etl.base.storage import concurrently
+from etl.run.graph.ledger import reject_lines
 from etl.run.output import Receipt, Rows, Run, Totals, shard_unit
 from etl.run.schedule import Call, Ended, Scheduler, Task, open_scheduler, refuse_failures
 from etl.run.write.cuts import Cutter, Slice
@@ -30,6 +30,10 @@ _SLACK = 4
 _COMMITS_AT_ONCE = 8
 
 log = logging.getLogger("etl")
+
+
+Check: TypeAlias = Callable[[Rows, Rows, Iterable[dict[str, Any]]], None]
+"""Takes the counts so far, those of the latest unit, and that unit's rejects."""
 
 
 class Batch(NamedTuple):
@@ -51,7 +55,7 @@ class Round:
     writer: SampleWriter
     feed: Callable[[], Feed]
     noun: str
-    check: Callable[[Rows, Sequence[pa.Table]], None] | None
+    check: Check | None
     tasks_per_thread: int
 
     def shard_unit(self, number: int) -> str:
@@ -237,8 +241,9 @@ class _Window:
         else:
             written: Written = ended.result
             if work.check:
-                self._totals.add(Receipt(unit="", rows=written.tally.rows))
-                work.check(self._totals.rows, written.tally.rejected)
+                latest = written.tally.rows
+                self._totals.add(Receipt(unit="", rows=latest))
+                work.check(self._totals.rows, latest, chain.from_iterable(map(reject_lines, written.tally.rejected)))
             self._commits[pool.submit(work.writer.commit, ended.task.name, written)] = self._reading.pop(ended.task)
 
     def _on_commit(self, index: int, receipt: Receipt) -> None:

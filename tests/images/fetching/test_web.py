@@ -9,10 +9,10 @@ import urllib.request
 import pytest
 
 from etl.base.errors import StorageError
-from etl.images import addresses, web
+from etl.images.fetching import addresses, web
+from etl.images.fetching.web import Downloader
 from etl.images.options import Fetching
 from etl.images.reasons import RowError, is_retryable
-from etl.images.web import Downloader
 from tests.images.site import Site
 
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from etl.images.index import Found, Index, write_index
+from etl.images.fetching.index import Found, Index, write_index
 
 
 def index_of(listing):

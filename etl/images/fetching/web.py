@@ -18,7 +18,7 @@ import aiohttp
 from yarl import URL
 
 from etl.base.errors import StorageError
-from etl.images import addresses, headers, lenient
+from etl.images.fetching import addresses, headers, lenient
 from etl.images.options import Fetching
 from etl.images.reasons import RowError, is_retryable
 

@@ -21,7 +21,7 @@ from etl.base.native_s3 import native_store
 from etl.base.retry import explained
 from etl.base.sizes import MIB
 from etl.base.storage import Location
-from etl.images.index import Found, Index, write_index
+from etl.images.fetching.index import Found, Index, write_index
 from etl.images.metadata import Record
 from etl.images.reasons import RowError
 

@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from etl.images.headers import opt_out, retry_after
+from etl.images.fetching.headers import opt_out, retry_after
 
 
 @pytest.mark.parametrize(

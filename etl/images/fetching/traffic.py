@@ -20,11 +20,11 @@ from distributed.utils import sync
 
 from etl.base.errors import StorageError
 from etl.base.sizes import MIB
+from etl.images.fetching.store import Listed, Store
+from etl.images.fetching.web import Downloader
 from etl.images.metadata import Record
 from etl.images.options import STORE_CONCURRENCY, WEB_CONCURRENCY, Fetching
 from etl.images.reasons import Rejection, RowError, is_retryable
-from etl.images.store import Listed, Store
-from etl.images.web import Downloader
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from etl.images.addresses import is_public, looks_private
+from etl.images.fetching.addresses import is_public, looks_private
 
 
 @pytest.mark.parametrize(
