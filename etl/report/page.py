@@ -16,6 +16,7 @@ from etl.base.sizes import MIB, format_size
 from etl.base.storage import Location, Where
 from etl.recipes.record import Record
 from etl.report import charts, samples
+from etl.report.images import image_sections
 from etl.report.passages import Document, Passage, decoder_of
 from etl.report.recipe import render_recipe
 from etl.report.rejected import with_texts
@@ -93,6 +94,7 @@ def render(folder: Folder, tokenizer: Any = None) -> str:
         token_rows=token_rows,
         texts=samples.spread(sample.texts, _SHOWN_ROWS),
         pictures=sample.pictures[: samples.PICTURES],
+        images=image_sections(folder, chosen, problems),
         problems=list(dict.fromkeys(problems)),
     )
 

@@ -14,7 +14,7 @@ from typing import Any
 import dask.dataframe as dd
 import msgspec
 
-from etl.base.errors import IncompleteError, OutputError, UsageError
+from etl.base.errors import IncompleteError, OutputError, StorageError, UsageError
 from etl.base.sizes import plural
 from etl.base.storage import Location
 from etl.run.cluster import one_cluster
@@ -114,8 +114,11 @@ def write_samples(
         return again.run()
 
 
-class _StoppedInPass(Exception):
+class _StoppedInPass(StorageError):
+    """The check has stopped a pass. As a storage error, it makes the scheduler wait for the units in flight."""
+
     def __init__(self, unit: str, error: IncompleteError) -> None:
+        super().__init__(str(error))
         self.unit, self.error = unit, error
 
 
