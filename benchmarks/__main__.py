@@ -5,7 +5,10 @@ from importlib import import_module
 
 from benchmarks.harness import FOLDER
 
-NAMES = ("tokenize", "memory", "sample", "reshard", "images", "clean", "scale")
+NAMES = (
+    "tokenize", "memory", "chat", "sample", "inputs", "clean", "dedup", "web", "privacy", "recipe", "images", "curate",
+    "reshard", "scale",
+)  # fmt: skip
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -9,7 +9,6 @@ import html
 import json
 import random
 import re
-import subprocess
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import made
+from benchmarks.harness import made, unpack_debian
 
 PACKAGES = [
     "dict-gcide", "dict-wn", "linux-doc-6.1", "python3.11-doc",
@@ -67,9 +66,7 @@ def documents(share: Path, language: str, rng: random.Random) -> Iterator[str]:
 
 def _build(out: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["apt-get", "download", "-qq", *PACKAGES], cwd=scratch, check=True)
-        for deb in Path(scratch).glob("*.deb"):
-            subprocess.run(["dpkg", "-x", deb, scratch], check=True)
+        unpack_debian(scratch, *PACKAGES)
         for language in SOURCES:
             rng = random.Random(0)
             texts = list(documents(Path(scratch, "usr/share"), language, rng))
@@ -116,8 +113,7 @@ def kernel_source(megabytes: int) -> Path:
     def write(out: Path) -> None:
         out.mkdir()
         with tempfile.TemporaryDirectory() as scratch:
-            subprocess.run(["apt-get", "download", "-qq", "linux-source-6.1"], cwd=scratch, check=True)
-            subprocess.run(["dpkg", "-x", *Path(scratch).glob("*.deb"), scratch], check=True)
+            unpack_debian(scratch, "linux-source-6.1")
             source = texts(Path(scratch, "usr/src/linux-source-6.1.tar.xz"))
             for number in range(megabytes // 10):
                 rows, size = [], 0

@@ -57,6 +57,15 @@ def peer(name, *requirements):
     return made(f"peers/{name}", install) / "bin/python"
 
 
+def unpack_debian(folder, *packages):
+    """Download these packages of Debian's, and put their files under `folder` without installing them."""
+    Path(folder).mkdir(exist_ok=True)
+    subprocess.run(["apt-get", "download", "-qq", *packages], cwd=folder, check=True)
+    for deb in list(Path(folder).glob("*.deb")):
+        subprocess.run(["dpkg", "-x", deb, folder], check=True)
+        deb.unlink()
+
+
 def remove(path):
     if path.is_dir():
         shutil.rmtree(path)
@@ -120,6 +129,13 @@ def _once(command, env):
     if process.returncode:
         raise SystemExit(f"{command} failed:\n{result.stderr[-3000:]}")
     return result
+
+
+def run_job(command, source, *flags):
+    """Time one of etl's commands on two workers. Gives its measure, its summary and its output."""
+    out = scratch(command)
+    run = measure([*ETL, command, source, "-o", out, "--workers", 2, "--json", *flags], out=out)
+    return run, json.loads(run.stdout), out
 
 
 def report(case, *, target=None, met=None, **figures):

@@ -1,4 +1,4 @@
-"""`etl images` beside img2dataset and a boto3 loop, then large shards in little memory, and a huge index.
+"""`etl images` beside img2dataset, Daft and a boto3 loop, then large shards in little memory, and a huge index.
 
 ETL_BENCH_IMAGES sets the rows (20,000), and ETL_BENCH_CASES picks among web, latency, bucket, memory and index.
 Both sides write plain tar, and share the cores with the server.
@@ -111,6 +111,21 @@ def _web(data, latency, resize):
     flags = ["--allow-private-hosts", "--connections-per-host", threads * CORES, *(["--resize", 256] if resize else [])]
     case = f"images over HTTP, {'resized to 256' if resize else 'kept'}, {latency * 1000:.0f} ms, against img2dataset"
     _compare(case, partial(_ours, data, *flags, env=env), theirs, 2 if resize and not latency else 1.5)
+    if resize and not latency:
+        _daft(data, flags, env)
+
+
+def _daft(data, flags, env):
+    ours, out = partial(_ours, data, *flags, env=env), scratch("daft")
+    script = [peer("daft", "daft==0.7.26", "pillow"), PEERS / "daft_images.py", data / "meta", out]
+
+    def daft():
+        run = measure(script, out=out, repeats=1, env={**env, "DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0"})
+        if int(run.stdout.split()[-1]) != FOUND:
+            raise SystemExit(f"Daft wrote {run.stdout} images, not {FOUND}.")
+        return run
+
+    _compare("images over HTTP, resized to 256, against Daft", ours, daft, None)
 
 
 def _bucket(data):

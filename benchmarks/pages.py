@@ -7,7 +7,6 @@ import json
 import os
 import random
 import re
-import subprocess
 import zlib
 from collections import Counter
 from itertools import islice
@@ -15,7 +14,7 @@ from urllib.parse import urlsplit
 
 import fsspec
 
-from benchmarks.harness import made
+from benchmarks.harness import made, unpack_debian
 
 LABELLED = os.environ.get("ETL_BENCH_LABELLED")
 DOCUMENTATION = ("python3.11-doc", "linux-doc-6.1", "postgresql-doc-15", "git-doc")
@@ -38,10 +37,7 @@ def real_pages(count):
 
 
 def _unpack_documentation(folder):
-    folder.mkdir()
-    subprocess.run(["apt-get", "download", "-qq", *DOCUMENTATION], cwd=folder, check=True)
-    for deb in list(folder.glob("*.deb")):
-        subprocess.run(["dpkg", "-x", deb, folder], check=True)
+    unpack_debian(folder, *DOCUMENTATION)
     for path in list(folder.rglob("*")):
         if path.is_symlink() or (path.is_file() and path.suffix != ".html"):
             path.unlink()
