@@ -37,7 +37,7 @@ def installed(folder, requirement):
 def test_the_demo_runs_from_a_built_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True)
     shown = installed(tmp_path, next(tmp_path.glob("*.whl")))("demo")
-    for job in ("tokenize", "sample", "clean", "reshard", "images"):
+    for job in ("tokenize", "sample", "clean", "run", "reshard", "images"):
         assert f"{job} complete" in shown
     assert "The first row starts [" in shown
     assert "Token rows, decoded" in (tmp_path / "etl-demo/report.html").read_text()

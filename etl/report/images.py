@@ -32,7 +32,7 @@ _MOST_SCORES = 9
 
 @dataclass
 class ImageSections:
-    charts: list[tuple[str, Chart]] = field(default_factory=list)
+    charts: list[tuple[str, Chart | None]] = field(default_factory=list)
     """Each with its title."""
     copies: list[Example] = field(default_factory=list)
 
@@ -103,7 +103,7 @@ def _as_number(value: Any) -> float | None:
     return number if abs(number) < 1e300 else None
 
 
-def _histogram(values: Sequence[float], what: str) -> Chart:
+def _histogram(values: Sequence[float], what: str) -> Chart | None:
     # A few outliers would squeeze all others into one bar, so they join the outer ones.
     low, high = np.percentile(values, 1, method="lower"), np.percentile(values, 99, method="higher")
     edges = np.linspace(low, high, _BARS + 1 if high > low else 2)

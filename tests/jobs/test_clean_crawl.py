@@ -52,7 +52,7 @@ def test_a_changed_list_is_another_job_and_a_moved_one_is_not(tmp_path, crawl, c
         return etl.write_parquet(etl.filter_urls(etl.read(crawl), tmp_path / name), tmp_path / "out")
 
     assert run("a.txt", "news.example").rows == run("b.txt", "news.example").rows
-    with pytest.raises(etl.EtlError, match="block.urls"):
+    with pytest.raises(etl.EtlError, match=r"block.urls"):
         run("a.txt", "other.example")
 
 

@@ -27,8 +27,8 @@ from etl.run.output import Summary
 def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:
     """Filter and deduplicate a corpus, keeping its columns.
 
-    An INPUT is a file, folder or glob of Parquet, JSON Lines, plain text, WARC or WET, local or at any fsspec URL.
-    `etl rejects OUT` then shows what was removed, and why.
+    An INPUT is a file, folder or glob of Parquet, Arrow, JSON, CSV, plain text, WARC or WET, local or at any fsspec
+    URL. `etl rejects OUT` then shows what was removed, and why.
 
     \b
     etl clean raw/ -o clean --quality --dedup near

@@ -39,7 +39,7 @@ _SIZE = options.Parsed("size|none", lambda text: None if text.lower() == "none" 
 def command(archives: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:
     """Split or merge tar archives into WebDataset shards.
 
-    An ARCHIVE is a .tar, .tar.zst or .tar.gz file, or a folder or glob of them, local or at any fsspec URL.
+    An ARCHIVE is a tar, plain or compressed, or a zip, or a folder or glob of them, local or at any fsspec URL.
 
     \b
     etl reshard huge.tar.zst -o shards

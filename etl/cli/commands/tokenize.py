@@ -55,7 +55,7 @@ from etl.run.output import Summary
 def command(inputs: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:
     """Tokenize a corpus, with the ids that transformers gives.
 
-    An INPUT is a file, folder or glob of Parquet, JSON Lines or plain text, local or at any fsspec URL.
+    An INPUT is a file, folder or glob of Parquet, Arrow, JSON, CSV, plain text or WET, local or at any fsspec URL.
 
     \b
     etl tokenize 'corpus/*.parquet' -o tokens --tokenizer openai-community/gpt2

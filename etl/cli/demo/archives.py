@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from etl.base.streams.compression import zstd
+from etl.base.streams.compression import WITH_CHECKSUM, zstd
 from etl.base.tars.tar import END, file_header, padding
 
 ORDER = 40
@@ -17,11 +17,9 @@ def steps(folder: Path) -> Iterator[tuple[str, list[str]]]:
     archive = folder / "meshes.tar.zst"
     if not archive.exists():
         members = (file_header(name.encode(), len(data)) + data + padding(len(data)) for name, data in _members())
-        checked: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
-        archive.write_bytes(zstd.compress(b"".join(members) + END, options=checked))
+        archive.write_bytes(zstd.compress(b"".join(members) + END, options=WITH_CHECKSUM))
     arguments = ["reshard", archive.name, "-o", "mesh-shards", "--samples-per-shard", "1000"]
     yield "Split an archive into WebDataset shards, with no sample torn apart", arguments
-    yield "Read every shard through", ["verify", "mesh-shards"]
 
 
 def _members() -> Iterator[tuple[str, bytes]]:

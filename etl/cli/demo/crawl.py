@@ -1,4 +1,4 @@
-"""From a small made-up crawl to packed tokens."""
+"""From a small made-up crawl to clean text."""
 
 from __future__ import annotations
 
@@ -43,8 +43,6 @@ def steps(folder: Path) -> Iterator[tuple[str, list[str]]]:
     if not (folder / "crawl.warc.gz").exists():
         write_crawl(folder / "crawl.warc.gz")
     yield "Clean a web crawl as FineWeb did", ["clean", "crawl.warc.gz", "-o", "web", "--preset", "fineweb"]
-    packing = ["--tokenizer", "./tokenizer", "--layout", "packed", "--max-length", "512"]
-    yield "Pack its text into tokens", ["tokenize", "web", "-o", "web-tokens", *packing]
 
 
 def write_crawl(path: Path, pages: int = 200) -> None:

@@ -17,7 +17,6 @@ def steps(folder: Path) -> Iterator[tuple[str, list[str]]]:
         _draw(metadata, folder / "pictures" / "00000")
     job = ["images", "captions", "--images", "pictures/{part}", "-o", "image-shards/{part}"]
     yield "Turn captions and pictures into shards", [*job, "--resize", "128", "--samples-per-shard", "50"]
-    yield "See which rows have no usable picture", ["rejects", "image-shards"]
 
 
 def _draw(metadata: Path, pictures: Path) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
-import zstandard
 
+from etl.base.streams.compression import zstd
 from etl.text.buffers import utf8_of
 from etl.text.tokens.encoder import Definition
 from etl.text.tokens.engines import Ragged
@@ -60,7 +60,7 @@ class Offsets:
 
         import tokenizers
 
-        described = zstandard.decompress(self._definition.packed)
+        described = zstd.decompress(self._definition.packed)
         if self._definition.reference == "tokenizers":
             backend = tokenizers.Tokenizer.from_buffer(described)
         else:
@@ -73,7 +73,7 @@ class Offsets:
         """The bytes that each id stands for."""
         if self._definition.reference != "tokenizers":
             return None
-        config = msgspec.json.decode(zstandard.decompress(self._definition.packed), type=_Config)
+        config = msgspec.json.decode(zstd.decompress(self._definition.packed), type=_Config)
         vocabulary = config.model.vocab
         numbered = vocabulary.items() if isinstance(vocabulary, dict) else ((p[0], n) for n, p in enumerate(vocabulary))
         spell = _byte_level if b'"ByteLevel"' in bytes(config.pre_tokenizer) else _sentence_piece

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import zstandard
 
 from etl.base.errors import EtlError
 from etl.base.sizes import MIB
 from etl.base.storage import Location
+from etl.base.streams.compression import WITH_CHECKSUM, zstd
 from etl.text.tokens.engines import ENGINES
 
 T = TypeVar("T")
@@ -43,14 +43,14 @@ def entry_for(name: str, engine: str) -> Path | None:
 
 def load(entry: Path, kind: type[T]) -> T | None:
     try:
-        return msgspec.msgpack.decode(zstandard.decompress(entry.read_bytes()), type=kind)
-    except (OSError, zstandard.ZstdError, msgspec.DecodeError):  # missing or damaged, and so made anew
+        return msgspec.msgpack.decode(zstd.decompress(entry.read_bytes()), type=kind)
+    except (OSError, zstd.ZstdError, msgspec.DecodeError):  # missing or damaged, and so made anew
         return None
 
 
 def save(entry: Path, value: Any) -> None:
     """Keep `value`, and drop the oldest entries. A job needs no cache, so a full or read-only disk fails nothing."""
-    data = zstandard.ZstdCompressor(1, write_checksum=True).compress(msgspec.msgpack.encode(value))
+    data = zstd.compress(msgspec.msgpack.encode(value), options=WITH_CHECKSUM)
     try:
         Location.of(entry).write(data)
         for old in sorted(entry.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MOST_ENTRIES]:

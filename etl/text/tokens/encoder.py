@@ -14,10 +14,10 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
-import zstandard
 
 from etl.base.errors import UnsoundError
 from etl.base.sizes import KIB, MIB
+from etl.base.streams.compression import zstd
 from etl.text.tokens.boundaries import Boundaries, Excerpt
 from etl.text.tokens.engines import ENGINES, FAST, Engine, Ragged
 
@@ -48,7 +48,7 @@ class Definition:
     packed: bytes = field(repr=False)
 
     def build(self, engine: str) -> Engine:
-        return ENGINES[engine](zstandard.decompress(self.packed))
+        return ENGINES[engine](zstd.decompress(self.packed))
 
 
 class Encoder:
@@ -62,7 +62,7 @@ class Encoder:
     @cached_property
     def _boundaries(self) -> Boundaries | None:
         reference, packed = self.definition.reference, self.definition.packed
-        return Boundaries.of(zstandard.decompress(packed)) if reference == "tokenizers" else None
+        return Boundaries.of(zstd.decompress(packed)) if reference == "tokenizers" else None
 
     @cached_property
     def reference(self) -> Engine:

@@ -14,10 +14,10 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
-import zstandard
 
 from etl.base.errors import InputError, UsageError
 from etl.base.secrets import redact
+from etl.base.streams.compression import zstd
 from etl.text.tokens import cache
 from etl.text.tokens.config import outline
 from etl.text.tokens.encoder import Definition, Encoder
@@ -95,7 +95,7 @@ class Tokenizer:
             return "needs a tokenizer that tokenizer.json describes in full"
         if util.find_spec(name) is None:
             return "is not installed"
-        if objection := ENGINES[name].objection(outline(zstandard.decompress(self.definition.packed))):
+        if objection := ENGINES[name].objection(outline(zstd.decompress(self.definition.packed))):
             return objection
         try:
             found = Encoder(self.definition, name).encode(_as_arrow([text for text, _ in self.probe]))
@@ -150,16 +150,14 @@ def _resolve(tokenizer: Any, engine: str, trust_remote_code: bool) -> Tokenizer:
     sha256 = hashlib.sha256(essence + msgspec.json.encode([framing, loaded.split_special_tokens])).hexdigest()
     resolved = Tokenizer(
         name,
-        Definition(sha256, "tokenizers", zstandard.compress(described or b"", 1)),
+        Definition(sha256, "tokenizers", zstd.compress(described or b"", 1)),
         framing,
         max(vocabulary.values()) + 1,
         list(zip(texts, bare, strict=True)),
         _chat_settings(loaded),
     )
     if described is None or engine == "transformers" or loaded.split_special_tokens:
-        resolved = replace(
-            resolved, definition=Definition(sha256, "transformers", zstandard.compress(_pickled(loaded)))
-        )
+        resolved = replace(resolved, definition=Definition(sha256, "transformers", zstd.compress(_pickled(loaded))))
     return resolved.with_engine(engine)
 
 
