@@ -9,7 +9,9 @@ import pytest
 
 import etl
 from tests import commands
+from tests.images.site import picture_bytes
 from tests.support import documents
+from tests.tars import entry, save
 
 EXAMPLES = {
     name: examples
@@ -30,6 +32,7 @@ def folder(tmp_path, monkeypatch):
     archive = commands.prepare("reshard", tmp_path, None)[1]
     (tmp_path / "huge.tar.zst").write_bytes(pa.compress(archive.read_bytes(), "zstd"))
     commands.prepare("images", tmp_path, None)
+    save(tmp_path / "photos.tar", [entry("0.jpg", picture_bytes(0)), entry("0.txt", b"a photo")])
     return tmp_path
 
 

@@ -45,8 +45,9 @@ def fetch_images(
     any more, the job stops and blames no row. Without `stop_on_outage`, those rows are rejected instead.
     With `dedup`, a URL is downloaded once, and later rows with it are rejected.
 
-    >>> rows = etl.read("meta/").pipe(etl.fetch_images, "s3://raw/laion/{part}/")
-    >>> etl.write_shards(rows.pipe(etl.convert_images, resize=256), "shards/")
+    >>> rows = etl.read("metadata.parquet").pipe(etl.fetch_images, "pictures/")
+    >>> etl.write_shards(rows.pipe(etl.convert_images, resize=256), "shards/").rows.rejected
+    {'not_found': 4}
     """
     frame, columns = _prepared(frame, options, Fetching)
     prefix = None if images is None else Location.of(images, storage_options)
@@ -68,7 +69,7 @@ def convert_images(
     and `max_pixels`, as `etl images` has them. `dedup` is "exact" or "near", and rejects each copy of an earlier image.
     Rows that are samples already, with `__key__` and an `image_column` such as "jpg", keep their keys and columns.
 
-    >>> samples = etl.read("photos.parquet").pipe(etl.convert_images, image_column="data", resize=256, crop=True)
+    >>> samples = etl.read_shards("photos.tar").pipe(etl.convert_images, image_column="jpg", resize=256, crop=True)
     """
     frame, columns = _prepared(frame, options, Conversion)
     schema = rows.data_of(empty_table(frame)).schema

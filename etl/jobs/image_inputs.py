@@ -14,9 +14,10 @@ from etl.base import rows
 from etl.base.errors import InputError, UsageError
 from etl.base.inputs import InputFile, is_hidden
 from etl.base.storage import Location, concurrently
+from etl.base.tars.zips import is_zip
 from etl.images.members import IMAGE_EXTENSIONS
 from etl.images.metadata import IMAGE, Columns, no_column, to_json
-from etl.images.pictures.files import Album, is_zip
+from etl.images.pictures.files import Album
 from etl.images.pictures.listing import Line, is_picture, other_files
 from etl.images.samples import holds_images
 from etl.own.conditions import columns_in
@@ -44,7 +45,7 @@ def kind_of(places: Sequence[Location]) -> tuple[Kind, list[Album]]:
 
 
 def _look(place: Location) -> tuple[Kind, list[Album]]:
-    if place.name.lower().endswith(SUFFIXES):
+    if place.name.lower().endswith(SUFFIXES) and not is_zip(place.name):
         return "shards", []
     if is_picture(place.name) or is_zip(place.name):
         entry = place.stat()

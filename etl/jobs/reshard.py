@@ -54,7 +54,7 @@ def reshard(
     A shard closes at `samples_per_shard`, or before it would pass `max_size` on disk. None lifts either limit.
     With `shuffle`, the samples of all archives are written in one random order, which `seed` decides.
 
-    >>> etl.reshard("huge.tar.zst", "shards/", samples_per_shard=100).files
+    >>> etl.reshard("huge.tar.zst", "shards/", samples_per_shard=5).files
     3
     """
     controls, grouping = only(Controls, options), Grouping(group_by, folder_depth)

@@ -45,8 +45,9 @@ def read_shards(
     alone; otherwise they are taken from the first samples, and meeting another is an error. `by="member"` suits
     open-ended extensions, and gives `__key__`, `name`, `extension` and `data`.
 
-    >>> samples = etl.read_shards("shards/", extensions=["jpg", "txt"])
-    >>> samples.head()
+    >>> samples = etl.read_shards("photos.tar", extensions=["jpg", "txt"])
+    >>> samples["txt"].head(1).tolist()
+    [b'a photo']
     """
     if by not in ("sample", "member"):
         raise UsageError(f'by must be "sample" or "member", not {by!r}.')

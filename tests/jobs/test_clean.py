@@ -66,7 +66,7 @@ def test_rules_can_be_set_and_the_output_can_be_json_lines(tmp_path, corpus):
 
 def test_an_output_named_jsonl_is_one_file_and_a_stray_text_file_is_pointed_out(tmp_path):
     write_jsonl(tmp_path / "in/a.jsonl", ["a document"])
-    (tmp_path / "in/README.txt").write_text("about this corpus\n")
+    (tmp_path / "in/about.txt").write_text("about this corpus\n")
     shown = run_etl("clean", tmp_path / "in", "-o", tmp_path / "out.jsonl", "--workers", "1").stdout
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
     assert "1 .txt file among other formats" in shown

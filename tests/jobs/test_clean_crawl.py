@@ -32,7 +32,7 @@ def test_a_killed_preset_resumes_to_the_same_bytes_and_accounts_for_every_page(t
 
     docs = clean_stages(etl.read(crawl, split_size="16KiB"), preset="fineweb", block_urls=[blocked])
     etl.write_parquet(docs, tmp_path / "whole")
-    assert summary["resumed"]
+    assert summary["about"]["resumed"]
     assert digests(out) == digests(tmp_path / "whole")
     assert manifest(out)["counts"] == manifest(tmp_path / "whole")["counts"]
 
@@ -51,7 +51,7 @@ def test_a_changed_list_is_another_job_and_a_moved_one_is_not(tmp_path, crawl, c
         (tmp_path / name).write_text(entries)
         return etl.write_parquet(etl.filter_urls(etl.read(crawl), tmp_path / name), tmp_path / "out")
 
-    assert run("a.txt", "news.example").rows == run("b.txt", "news.example").rows
+    assert run("a.txt", "news.example/1").rows == run("b.txt", "news.example/1").rows
     with pytest.raises(etl.EtlError, match=r"block.urls"):
         run("a.txt", "other.example")
 

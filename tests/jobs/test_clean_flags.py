@@ -65,3 +65,12 @@ def test_a_redacted_output_still_has_its_copies_found(tmp_path, client):
     etl.write_parquet(clean_stages(etl.read(write_jsonl(tmp_path / "a.jsonl", texts[:2])), **flags), tmp_path / "old")
     docs = clean_stages(etl.read(write_jsonl(tmp_path / "b.jsonl", texts[1:])), against=[tmp_path / "old"], **flags)
     assert etl.write_parquet(docs, tmp_path / "new").rows.rejected == {"duplicate": 1}
+
+
+def test_conversations_are_filtered_and_deduplicated_and_keep_their_columns(tmp_path, client):
+    said = ["Where is the harbour, and when does the ferry leave?", "Wo ist der Hafen, und wann fährt die Fähre?", "Hi"]
+    chats = [{"prompt": text, "completion": text} for text in (*said, said[0])]
+    docs = etl.read(write_jsonl(tmp_path / "chats.jsonl", chats))
+    summary = etl.write_jsonl(clean_stages(docs, min_chars=20, language="en", dedup="near"), tmp_path / "out")
+    assert summary.rows.rejected == {"too_short": 1, "other_language": 1, "near_duplicate": 1}
+    assert list(etl.kept(etl.read(tmp_path / "out")).columns) == ["prompt", "completion", "language", "language_score"]

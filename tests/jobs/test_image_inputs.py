@@ -159,7 +159,7 @@ def test_what_cannot_work_is_refused_with_its_cause(run, tmp_path):
     (tmp_path / "cut.zip").write_bytes(zipped(tmp_path / "whole.zip", PAIRS).read_bytes()[:500])
     out = ("-o", tmp_path / "out")
     assert "no column file_name" in run("images", photos, *out, status=1)
-    assert "cannot be read as a zip" in run("images", tmp_path / "cut.zip", *out, status=1)
+    assert "not a zip archive" in run("images", tmp_path / "cut.zip", *out, status=1)
     assert "not one image" in run("images", text, *out, status=1)
     assert "cannot share a job" in run("images", photos, text, *out, status=2)
     assert "holds its own" in run("images", tmp_path / "whole.zip", *out, "--retry-failed", status=2)

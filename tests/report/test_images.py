@@ -16,7 +16,7 @@ def test_the_report_shows_sizes_scores_and_near_copies_side_by_side(run, tmp_pat
         (tmp_path / f"photos/<b>{n:02d}.json").write_text(json.dumps({test_page.HOSTILE: n / 10, "id": n}))
     run("images", tmp_path / "photos", "-o", tmp_path / "out", "--dedup", "near", "--shuffle", "--rows-per-task", 4)
     text = test_page.opened(page, etl.write_report(tmp_path / "out"))
-    assert "The shorter side in pixels, in a sample of 11: least 120, median 120, most 120." in text
+    assert "The shorter side" not in text, "all are alike, and one bar shows nothing"
     assert "Width over height, in a sample of 11: least 1.333, median 1.333, most 1.5." in text
     assert text.count("Its values") == 1 and "least 0, median 0.5, most 1." in text
     kept, rejected = (page.locator("figure", has_text=name) for name in ("Kept · 160 x 120 · <b>03", "80 x 60 · <b>11"))

@@ -94,7 +94,8 @@ def test_a_conversation_is_on_one_side_of_the_split_in_every_form(tmp_path):
     assert [row["reason"] for row in rejects(tmp_path / "out")] == ["unknown_role"]
 
 
-def test_fields_that_a_large_file_first_has_far_from_its_start_are_not_lost(tmp_path):
+def test_fields_that_a_large_file_first_has_far_from_its_start_are_not_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr("etl.sources.lines.samples", lambda file: [])
     late = [
         {"prompt": "a", "completion": "b", "system": "Be brief.", "tools": [{"name": "f"}]},
         {"prompt": [SYSTEM, PAIR[0]], "completion": PAIR[1:]},

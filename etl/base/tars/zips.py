@@ -47,6 +47,11 @@ def members_of(archive: InputFile) -> list[InputFile]:
     ]
 
 
+def read_member(archive: InputFile, name: str) -> bytes:
+    with _blaming(f"{archive.name}/{name}"), _open(archive, name) as member:
+        return member.read()
+
+
 def as_tar(archive: InputFile, on_read: Callable[[int], None] | None = None) -> Iterator[bytes]:
     """Its members as a tar stream. Those of one sample come together, since `zip -r` stores them in any order."""
     directory = _directory(archive)

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import NamedTuple
 
-from etl.base.errors import InputError
 from etl.base.inputs import InputFile
 from etl.base.storage import Entry, Location
+from etl.base.tars import zips
 from etl.images.pictures.listing import is_picture, is_visible, sidecar_names
-
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
 
 class Album(NamedTuple):
@@ -35,19 +29,14 @@ class Album(NamedTuple):
     @classmethod
     def of_file(cls, file: InputFile) -> Album:
         """A zip, or one picture."""
-        if is_zip(file.name):
-            with _blaming(file):
-                members = [member for member in _opened(file).infolist() if not member.filename.endswith("/")]
-            return cls(file, {each.filename: each.file_size for each in members if is_visible(each.filename)})
+        if zips.is_zip(file.name):
+            sizes = {each.name.removeprefix(f"{file.name}/"): each.size for each in zips.members_of(file)}
+            return cls(file, {name: size for name, size in sizes.items() if is_visible(name)})
         own = file.location.name
         beside = (name for ending in ("txt", "json") for name in sidecar_names(own, ending))
         entries = {name: entry for name in beside if (entry := (file.location.parent / name).stat())}
         entries[own] = Entry(file.size, file.version)
         return cls(file._replace(version=_version(entries)), {name: entry.size for name, entry in entries.items()})
-
-
-def is_zip(name: str) -> bool:
-    return name.lower().endswith(".zip")
 
 
 def place_of(album: InputFile, name: str) -> Location:
@@ -56,10 +45,7 @@ def place_of(album: InputFile, name: str) -> Location:
 
 
 def read(album: InputFile, name: str) -> bytes:
-    if not _is_zipped(album):
-        return place_of(album, name).read()
-    with _blaming(album):
-        return _opened(album).read(name)
+    return zips.read_member(album, name) if _is_zipped(album) else place_of(album, name).read()
 
 
 @contextmanager
@@ -74,21 +60,7 @@ def as_file(album: InputFile, name: str) -> Iterator[Location]:
 
 
 def _is_zipped(album: InputFile) -> bool:
-    return album.name != album.folder and is_zip(album.name)
-
-
-@lru_cache(maxsize=2)
-def _opened(file: InputFile) -> zipfile.ZipFile:
-    """It stays open, since reading its directory takes as long as reading many pictures."""
-    return zipfile.ZipFile(io.BufferedReader(file.location.open(file.size, file.version), 1 << 18))  # type: ignore[type-var]
-
-
-@contextmanager
-def _blaming(file: InputFile) -> Iterator[None]:
-    try:
-        yield
-    except _ZIP_FAULTS as error:
-        raise InputError(f"{file.name} cannot be read as a zip: {str(error)[:300]}", file.name) from error
+    return album.name != album.folder and zips.is_zip(album.name)
 
 
 def _version(entries: dict[str, Entry]) -> str:

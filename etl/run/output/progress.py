@@ -51,12 +51,12 @@ class Progress:
         seconds = max(time.monotonic() - self._began, 1e-3)
         rejected, tokens = dict(self.totals.rejected), self.totals.counts["tokens"]
         rows = self.totals.kept + sum(rejected.values())
-        # Some passes count no rows.
-        parts = [f"{format_count(rows)} {self.noun}" if rows else format_seconds(seconds)]
+        counts_rows = rows != self._rows_before  # some passes count none
+        parts = [f"{format_count(rows)} {self.noun}" if counts_rows else format_seconds(seconds)]
         if tokens or self.budget:
             parts.append(format_count(tokens) + (f" of {format_count(self.budget)}" if self.budget else "") + " tokens")
             parts.append(f"{format_count((tokens - self._tokens_before) / seconds)} tokens/s")
-        elif rows:
+        elif counts_rows:
             parts.append(f"{format_count((rows - self._rows_before) / seconds)} {self.noun}/s")
         if self.show_bytes:
             parts.append(f"{format_size((self.totals.bytes - self._bytes_before) / seconds)}/s")

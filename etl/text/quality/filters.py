@@ -23,6 +23,7 @@ MAX_REPEATED = 0.5
 _LAG = 12
 
 
+@columns.also_for_conversations
 def filter_text(
     frame: dd.DataFrame,
     *,
@@ -34,7 +35,7 @@ def filter_text(
     """Reject texts as `too_short`, `too_long` or `repeated_chars`. Lengths count characters, not bytes.
 
     `max_repeated` is the largest share of a text that may be a short unit over and over, as in "=-=-=-" or "哈哈哈".
-    `min_chars=0` and `None` switch a check off.
+    `min_chars=0` and `None` switch a check off. Of a conversation, all that is said counts.
 
     >>> docs = etl.read("corpus/").pipe(etl.filter_text, min_chars=500, max_chars=100_000)
     """

@@ -17,7 +17,7 @@ from etl.base.errors import UsageError
 from etl.base.storage import Where
 from etl.run.graph import Stage
 from etl.text.characters import batches
-from etl.text.columns import text_column_of
+from etl.text.columns import also_for_conversations, text_column_of
 from etl.text.live import live_texts, with_live_values
 from etl.text.names import names_in
 from etl.text.pinned import PinnedFile
@@ -38,6 +38,7 @@ LABELS = (  # noqa: SIM905
 _PASSAGES, _PASSAGE = 4, 200
 
 
+@also_for_conversations
 def filter_language(
     frame: dd.DataFrame,
     language: str | Iterable[str] = "any",

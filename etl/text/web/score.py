@@ -15,7 +15,7 @@ from etl.base.errors import UsageError
 from etl.base.storage import Where
 from etl.run.graph import Stage
 from etl.text.characters import batches
-from etl.text.columns import text_column_of
+from etl.text.columns import also_for_conversations, text_column_of
 from etl.text.live import live_texts, with_live_values
 from etl.text.pinned import PinnedFile
 from etl.text.web.classifier import find_model, load_classifier
@@ -24,6 +24,7 @@ SCORE = "score"
 _DCLM_LABEL = "hq"
 
 
+@also_for_conversations
 def score_text(
     frame: dd.DataFrame,
     model: Where,

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Runs a job whose two workers share neither a loopback nor the folder PRIVATE with the driver or each other.
-#   unshare --net --pid --mount-proc --fork --kill-child apart.sh PYTHON MINIO PRIVATE ARGUMENT...
-# Every address here lives in that new network namespace or in one below it. PRIVATE/store is served by MinIO.
+#   unshare --net --pid --mount-proc --fork --kill-child apart.sh PYTHON MINIO STORE PRIVATE ARGUMENT...
+# Every address here lives in that new network namespace or in one below it. MinIO serves the folder STORE.
 set -euo pipefail
-python=$1 minio=$2 private=$3
-shift 3
+python=$1 minio=$2 store=$3 private=$4
+shift 4
 hub=192.0.2.1
 ip link set lo up
 ip link add hub type bridge
@@ -14,7 +14,7 @@ unset http_proxy https_proxy HTTP_PROXY HTTPS_PROXY
 export AWS_ENDPOINT_URL=http://$hub:9000 HF_HUB_OFFLINE=1 MINIO_UPDATE=off MINIO_BROWSER=off
 
 MINIO_ROOT_USER=$AWS_ACCESS_KEY_ID MINIO_ROOT_PASSWORD=$AWS_SECRET_ACCESS_KEY HOME=$private \
-  "$minio" server --quiet --address $hub:9000 "$private/store" >&2 &
+  "$minio" server --quiet --address $hub:9000 "$store" >&2 &
 "$python" -m dask scheduler --host $hub --no-dashboard --dashboard-address $hub:8787 &
 
 for number in 2 3; do

@@ -22,8 +22,7 @@ def test_a_job_needs_no_shared_disk_and_no_shared_loopback(start_minio, tmp_path
 
     # All temporary folders are hidden from the workers, the tokenizer's too.
     private = tmp_path_factory.getbasetemp()
-    (private / "store").symlink_to(store.folder / "data")
-    script = [Path(__file__).with_name("apart.sh"), sys.executable, store.program, private]
+    script = [Path(__file__).with_name("apart.sh"), sys.executable, store.program, store.folder / "data", private]
     job = [*isolated, *script, *map(str, command), "-o", "s3://apart/out"]
     ran = subprocess.run(job, env={**os.environ, **store.env}, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
