@@ -44,7 +44,7 @@ from etl.run.schedule import TASKS_PER_THREAD
 from etl.run.write import Budget, Retry, Sharding
 from etl.sinks.shards.file import ShardFormat
 from etl.sinks.webdataset import write_tars
-from etl.sources.archives import Archives, find_archives
+from etl.sources.archives import Archives, search_archives
 from etl.sources.read import KINDS, Files, format_of, read
 from etl.sources.samples import ArchiveSamples
 from etl.text.shuffle import shuffle
@@ -68,6 +68,8 @@ class ImageJob:
     images: Location | None = None
     naming: Mapping[str, str | None] = field(default_factory=dict)
     """The user's `id_column`, `url_column` and `caption_column`."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments of `read`, for the metadata."""
     image_column: str | None = None
     curation: Curation = field(default_factory=Curation)
     shuffle: bool = False
@@ -121,7 +123,7 @@ class ImageJob:
                     shards=replace(self.shards, prefix=f"shard_{part}_"),
                 )
             # A plain list of URLs has no header, so its one column gets its name here.
-            yield part, job._of_tables(read(files, text_column="url"), controls)
+            yield part, job._of_tables(read(files, text_column="url", **self.reading), controls)
 
     def _divide(self, places: list[Location]) -> dict[str | None, list[Location]]:
         if parts.PART not in self.out.url and self.selection is None:
@@ -165,7 +167,8 @@ class ImageJob:
     def _of_shards(self, places: Sequence[Location], controls: Controls) -> Summary:
         if self.one_pass:
             raise UsageError("--one-pass does not apply to shards, whose samples cannot be counted beforehand.")
-        source = ArchiveSamples.of(Archives(dict(enumerate(find_archives(places))), skip=controls.skip))
+        found = search_archives(places)
+        source = ArchiveSamples.of(Archives(dict(enumerate(found.files)), skip=controls.skip, notes=found.notes()))
         frame, convert = source.frame(), members.ConvertMember(self._converter, self.image_column)
         convert.require(source.first, source.label)
         if where := self.curation.where:

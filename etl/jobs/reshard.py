@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from etl.base.errors import IncompleteError, InputError
-from etl.base.inputs import InputFile, Inputs
+from etl.base.inputs import InputFile, Inputs, as_locations
 from etl.base.options import only
 from etl.base.retry import explained
 from etl.base.sizes import GIB, parse_size, plural
@@ -26,7 +26,7 @@ from etl.run.output import JOB, Controls, Folder, Job, Outcome, Receipt, Run, Su
 from etl.sinks.shards.file import ShardFormat
 from etl.sinks.shards.folder import file_names, finish_shards, shard_folder
 from etl.sinks.usage import with_present_path
-from etl.sources.archives import Archives, Position, find_archives, glimpse
+from etl.sources.archives import Archives, Position, glimpse, search_archives
 
 _MOST_THREADS = 8
 
@@ -47,6 +47,8 @@ def reshard(
     spill_dir: str | os.PathLike[str] | None = None,
     shuffle: bool = False,
     seed: int = 0,
+    no_sign_request: bool = False,
+    requester_pays: bool = False,
     **options: Any,
 ) -> Summary:
     """Split or merge tar archives into shards, with every member unchanged and no sample torn apart.
@@ -60,10 +62,12 @@ def reshard(
     controls, grouping = only(Controls, options), Grouping(group_by, folder_depth)
     fmt = ShardFormat(samples_per_shard, None if max_size is None else parse_size(max_size), compression, level)
     folder = shard_folder(out, controls)
-    files = _in_job_order(find_archives(archives, controls.storage_options), folder, controls)
+    places = as_locations(archives, controls.storage_options)
+    found = search_archives([place.with_access(no_sign_request, requester_pays) for place in places])
+    files = _in_job_order(found.files, folder, controls)
     options = {**fmt.options(), "group_by": group_by, "folder_depth": folder_depth, "copy_links": copy_links}
     spill_dir = os.fspath(spill_dir) if spill_dir else spill_directory()
-    source = Archives(dict(enumerate(files)), grouping, copy_links, controls.skip, spill_dir)
+    source = Archives(dict(enumerate(files)), grouping, copy_links, controls.skip, spill_dir, found.notes())
     if shuffle:
         from etl.jobs.reshard_shuffled import write_shuffled  # it imports Dask, which one stream does without
 
@@ -84,7 +88,7 @@ class _Reshard(Work):
     def plan(self, run: Run) -> Planned:
         digits = run.previous.plan["digits"] if run.previous else _digits(self._source, self._fmt, run.controls)
         self._fmt = replace(self._fmt, digits=digits)
-        notes = [f"the first shard is {self._fmt.name(0)}"]
+        notes = [f"the first shard is {self._fmt.name(0)}", *self._source.notes]
         return Planned({"digits": digits}, stale=_touched_by_changes(run), notes=notes)
 
     def write(self, run: Run) -> Outcome:
@@ -103,7 +107,7 @@ class _Reshard(Work):
         extensions = sorted({name for receipt in receipts for name in ShardState.of(receipt).extensions})
         by_key = self._source.grouping.by == "key" and not run.totals.counts["no_extension"]
         outcome = finish_shards(run.folder, run.files(), self._fmt, extensions, {}, by_key)
-        return replace(outcome, notes=[*warnings_of(receipts).values(), *outcome.notes])
+        return replace(outcome, notes=[*warnings_of(receipts).values(), *self._source.notes, *outcome.notes])
 
 
 def _write_on_driver(run: Run, source: Archives, stream: ShardStream) -> None:

@@ -25,6 +25,10 @@ WARNINGS = {
     "no_extension": (
         "{samples} had no extension{example}. Such files are kept, but webdataset passes over them; see --group-by"
     ),
+    "fused": (
+        "{samples} may be several that were fused{example}: a key ends at the first dot of a name, and their files "
+        "differ only in a number after it. If so, rename them, or see --group-by"
+    ),
     "joined": "an archive went on after its end marker, and was read as several joined archives{example}",
     "left_out": (
         "links and special files hold no data and were left out; `etl rejects` lists them, "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,8 @@ SUFFIXES = (".tar", *(f".tar{ending}" for ending in ENDINGS), ".tzst", ".tgz", "
 SPOOL_ABOVE = 64 * MIB
 REMEMBERED_KEYS = 50_000
 _PARTS_HELD = 20_000
-_EXTENSIONS_HELD = 1000
+_EXTENSIONS_HELD, _EXTENSIONS_COMPARED = 1000, 16
+_DOT, _NUMBER = ord("."), re.compile(rb"\d+")
 
 
 def search_archives(inputs: Inputs, storage_options: Mapping[str, Any] | None = None) -> Found:
@@ -38,10 +40,6 @@ def search_archives(inputs: Inputs, storage_options: Mapping[str, Any] | None = 
 
     found = search(inputs, wanted, "tar or zip", storage_options)
     return found._replace(files=pieces.joined(found.files, is_archive))
-
-
-def find_archives(inputs: Inputs, storage_options: Mapping[str, Any] | None = None) -> list[InputFile]:
-    return search_archives(inputs, storage_options).files
 
 
 def left_out_detail(member: Member) -> str:
@@ -115,6 +113,8 @@ class Archives:
     skip: bool = False
     """Go on to the next archive after damage."""
     spill_dir: str | None = None
+    notes: Sequence[str] = ()
+    """On the other files that lie among them."""
 
     def only(self, first: int, last: int) -> Archives:
         return replace(self, files={index: self.files[index] for index in range(first, last + 1)})
@@ -137,6 +137,12 @@ class Archives:
                 gathering.give_up(str(error))
         gathering.sample.next = Position(end, 0)
         yield gathering.sample
+
+
+def _is_fused(sample: Sample, extension: bytes) -> bool:
+    """Whether this extension and an earlier one differ only in their numbers, as `00.png` and `01.png` do."""
+    shape = _NUMBER.sub(b"0", extension)
+    return any(_NUMBER.sub(b"0", other) == shape for other in sample.extensions[:_EXTENSIONS_COMPARED])
 
 
 class _Gathering:
@@ -182,6 +188,8 @@ class _Gathering:
                     sample.warnings += ("repeated_key",)
                 if by_key and key == member.name:
                     sample.warnings += ("no_extension",)
+            elif by_key and _DOT in extension and "fused" not in sample.warnings and _is_fused(sample, extension):
+                sample.warnings += ("fused",)
             if self._is_first:
                 self._is_first = False
                 if leading.left_out:

@@ -85,6 +85,9 @@ class ArchiveSamples(Source):
         grouping = self.settings.grouping
         return {"group_by": grouping.by, "folder_depth": grouping.depth, "copy_links": self.settings.copy_links}
 
+    def notes(self) -> list[str]:
+        return list(self.settings.notes)
+
     def plan(self, only: Collection[str] | None = None) -> list[Splits]:
         ratio = max((look.ratio for look in self.looks), default=1)
         chosen = (file for file in self.files if only is None or file.name in only)

@@ -20,7 +20,7 @@ from etl.base.tars.sample_keys import KEY, Grouping, split_name
 from etl.base.tars.tar import Member, TarReader, text
 from etl.run.graph import Reader, Source, Splits
 from etl.sources import cursors
-from etl.sources.archives import find_archives, glimpse, left_out_detail
+from etl.sources.archives import glimpse, left_out_detail, search_archives
 
 MAX_COLUMNS = 64
 MAX_MEMBER = 2 * GIB
@@ -39,7 +39,7 @@ def read_shards(
     split_size: int | str = 64 * MIB,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dd.DataFrame:
-    """A lazy dataframe over .tar, .tar.zst and .tar.gz files, with a row for each sample or for each member.
+    """A lazy dataframe over tar archives, plain or compressed, with a row for each sample or for each member.
 
     By sample, the columns are `__key__` and the bytes under each extension. Name the `extensions` to read those
     alone; otherwise they are taken from the first samples, and meeting another is an error. `by="member"` suits
@@ -54,7 +54,8 @@ def read_shards(
     if extensions is not None:
         named = [extensions] if isinstance(extensions, str) else extensions
         extensions = list(dict.fromkeys(name.lower().removeprefix(".") for name in named))
-    files = find_archives(inputs, storage_options)
+    found = search_archives(inputs, storage_options)
+    files = found.files
     surveyed = files[:: math.ceil(len(files) / SURVEYED)]
     looks = concurrently(lambda file: glimpse(file, Grouping(), 4 * MIB), surveyed)
     schema = _MEMBERS
@@ -67,7 +68,8 @@ def read_shards(
         names = [name for name in extensions or met if name not in (KEY, *rows.BOOKKEEPING)]
         schema = pa.schema([(KEY, pa.string()), *((name, pa.large_binary()) for name in names)])
     reader = _ReadTars(schema, by == "sample", None if extensions is None else frozenset(extensions))
-    return _Shards(files, schema, reader, parse_size(split_size), max(look.ratio for look in looks)).frame()
+    ratio = max(look.ratio for look in looks)
+    return _Shards(files, schema, reader, parse_size(split_size), ratio, found.notes()).frame()
 
 
 def splits_of(file: InputFile, ratio: float, split_size: int) -> Iterator[Split]:
@@ -87,6 +89,10 @@ class _Shards(Source):
     read: _ReadTars
     split_size: int
     ratio: float
+    passed_over: Sequence[str]
+
+    def notes(self) -> list[str]:
+        return list(self.passed_over)
 
     def options(self) -> dict[str, Any]:
         chosen = None if self.read.chosen is None else sorted(self.read.chosen)

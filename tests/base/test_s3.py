@@ -58,6 +58,7 @@ def refusing():
     ("status", "code", "requests", "advice"),
     [
         (400, "InvalidToken", 1, "Check the credentials"),
+        (400, "ExpiredToken", 1, "session token has expired"),
         (400, "InvalidBucketName", 1, "Check the path"),
         (403, "InvalidObjectState", 1, "Restore the object"),
         (403, "RequestTimeTooSkewed", 1, "clock"),

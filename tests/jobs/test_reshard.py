@@ -97,6 +97,16 @@ def test_merging_mends_a_sample_torn_across_shards_and_fuses_no_others(tmp_path,
     assert verify_output(Folder.at(out), False).ok
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_names_with_several_dots_and_files_that_are_passed_over_are_reported(tmp_path, out, client, shuffle):
+    names = ["22.00.png", "22.00.json", "22.01.png", "22.01.json", "a.left.png", "a.right.png"]
+    save(tmp_path / "in/a.tar", [entry(name, b"data") for name in names])
+    (tmp_path / "in/notes.md").write_text("x")
+    shown = str(reshard(tmp_path / "in", out, shuffle=shuffle))
+    assert "1 sample may be several that were fused" in shown
+    assert "passed over notes.md (1 byte)" in shown
+
+
 def test_members_that_are_not_adjacent_are_reported(tmp_path, out, monkeypatch):
     monkeypatch.setattr(archives, "REMEMBERED_KEYS", 5)
     entries = sorted(samples(range(40)), key=lambda each: each[0].name.partition(".")[2])

@@ -34,6 +34,8 @@ class Hub(ThreadingHTTPServer):
         self.options = {"endpoint": self.url}
         self.commits, self.refs, self.card, self.token = {}, {}, None, None
         self.faults, self.requests, self.served = [], [], 0
+        self.ticket = None
+        """If set, a file is behind a redirect that works while the ticket stays the same."""
 
     def commit(self, files, ref="main"):
         sha = hashlib.sha1(f"{self.url}{time.time_ns()}".encode()).hexdigest()
@@ -78,6 +80,10 @@ class Routes(BaseHTTPRequestHandler):
             ]
             more = f'<{hub.url}{url.path}?cursor={start + PAGE}>; rel="next"'
             self.answer(200, page, **({"Link": more} if files[PAGE:] else {}))
+        elif route == "resolve" and hub.ticket:
+            self.answer(302, Location=f"{hub.url}{url.path.replace('/resolve/', '/cdn/')}?{hub.ticket}")
+        elif route == "cdn" and url.query != hub.ticket:
+            self.answer(403)
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.answer(401, X_Error_Code="GatedRepo")
         else:
@@ -262,3 +268,26 @@ def test_a_small_budget_fetches_little_more_than_its_share(hub, tmp_path, small,
     surveys, window = 8 * 150_000, 6 * 130_000
     footers = 66_000 * summary.files if kind == "parquet" else 0
     assert hub.served < share * 1.4 * 150 * len(data) + surveys + window + footers
+
+
+def test_a_files_redirect_is_used_for_all_its_ranges_until_it_expires(hub):
+    docs, buffer = documents(2000), io.BytesIO()
+    pq.write_table(pa.table({"text": docs, **{f"c{n}": range(2000) for n in range(9)}}), buffer, row_group_size=100)
+    hub.commit({"a.parquet": buffer.getvalue()})
+    hub.ticket = "first"
+    frame = etl.read(URL, split_size=200_000, storage_options=hub.options)
+    for hub.ticket in ("first", "second"):
+        assert frame.compute(scheduler="sync")["text"].tolist() == docs
+    routes = [route for _, route, _ in hub.requests]
+    assert routes.count("resolve") == 2
+    assert routes.count("cdn") < 4 * frame.npartitions + 8
+
+
+def test_a_repository_that_needs_its_loading_script_is_refused_and_other_files_are_named(hub):
+    hub.commit({"corpus.py": b"import datasets", "urls/v1.txt": b"https://data.example/a.gz\n"})
+    with pytest.raises(etl.InputError, match=r"loading script corpus\.py"):
+        texts(hub)
+    assert texts(hub, f"{URL}/urls/v1.txt") == ["https://data.example/a.gz"]
+    hub.commit({"a.jsonl": jsonl(["one"]), "b.7z": bytes(1000)})
+    with pytest.raises(etl.InputError, match=r"cannot read: b\.7z"):
+        texts(hub)

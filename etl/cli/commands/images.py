@@ -35,6 +35,7 @@ _RETRYABLE = "retryable"
 @click.option("--url-column", metavar="NAME", show_default="URL", help="The column with the address.")
 @click.option("--caption-column", "--text-column", metavar="NAME", show_default="TEXT", help="The column for KEY.txt.")
 @click.option("--image-column", metavar="NAME", help="The column, or the extension in shards, that holds the image.")
+@options.tables
 @options.flags_of(Curation)
 @click.option("--shuffle", is_flag=True, help="Write the samples in one random order across all shards.")
 @options.seed
@@ -70,6 +71,7 @@ _RETRYABLE = "retryable"
 @click.option("--max-redirects", default=Fetching.max_redirects)
 @click.option("--allow-private-hosts", is_flag=True, help="Download from private, loopback and link-local addresses.")
 @sides.flags
+@options.access
 @running.job
 def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Iterator[Summary]:
     """Turn images and their captions into WebDataset shards.
@@ -99,9 +101,11 @@ def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **fla
     from etl.sinks.shards.file import ShardFormat
 
     images, staging, parts, retry = options.take(flags, "images", "staging", "parts", "retry_failed").values()
+    access = options.take(flags, *options.ACCESS)
     job = ImageJob(
         out=Location.of(out, target),
-        images=None if images is None else Location.of(images, source),
+        images=None if images is None else Location.of(images, source).with_access(**access),
+        reading=options.take(flags, *options.TABLES),
         naming=options.take(flags, "id_column", "url_column", "caption_column"),
         fetching=fetching,
         conversion=conversion,
@@ -112,7 +116,8 @@ def command(metadata: tuple[str, ...], out: str, controls: dict[str, Any], **fla
         retry=None if retry is None else () if retry == _RETRYABLE else [name.strip() for name in retry.split(",")],
         **flags,
     )
-    for part, summary in job.run(as_locations(metadata, source), Controls(**controls)):
+    places = [place.with_access(**access) for place in as_locations(metadata, source)]
+    for part, summary in job.run(places, Controls(**controls)):
         yield replace(summary, notes=[*summary.notes, _ready_command(part)]) if controls["dry_run"] else summary
 
 
@@ -129,5 +134,9 @@ def _ready_command(part: str | None) -> str:
         if isinstance(parameter, click.Argument):
             words += value
         else:
-            words += [parameter.opts[0]] if value is True else [parameter.opts[0], str(value)]
+            words += [parameter.opts[0]] if value is True else [parameter.opts[0], _as_typed(value)]
     return shlex.join([*map(public_url, words), *([] if part is None else ["--parts", str(int(part))])])
+
+
+def _as_typed(value: Any) -> str:
+    return ",".join(value) if isinstance(value, tuple) else str(value)

@@ -35,6 +35,7 @@ _SIZE = options.Parsed("size|none", lambda text: None if text.lower() == "none" 
 @click.option("--copy-links", is_flag=True, help="Turn links into copies. It reads each archive once more.")
 @click.option("--shuffle", is_flag=True, help="Write the samples in one random order across all shards.")
 @options.seed
+@options.access
 @running.job
 def command(archives: tuple[str, ...], out: str, controls: dict[str, Any], **flags: Any) -> Summary:
     """Split or merge tar archives into WebDataset shards.

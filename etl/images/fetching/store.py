@@ -151,10 +151,13 @@ class Store:
         return data
 
     async def _judge(self, found: Found, error: StorageError) -> bytes:
-        """Blame the object only if another can be read now, and it still cannot."""
+        """Blame the object only if it still cannot be read, while another can both before and after that."""
+        outage = StorageError(f"{error} No other image under {self._prefix} can be read, so no row is blamed.")
         if not await self._can_read_another(found):
-            raise StorageError(f"{error} No other image under {self._prefix} can be read, so no row is blamed.")
+            raise outage
         result = await asyncio.to_thread(self._once, found)
+        if isinstance(result, Exception) and not await self._can_read_another(found):
+            raise outage
         if isinstance(result, FileNotFoundError):
             raise RowError("not_found", f"{found.name} was listed, but has gone")
         if isinstance(result, Exception):
