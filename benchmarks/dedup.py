@@ -4,6 +4,7 @@ import os
 import random
 import re
 import string
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -112,8 +113,9 @@ def beside_peer(case, source, method, name, python):
     kept = summaries[-1]["rows"]["kept"], int(them.stdout)
     if method == "exact" and kept[0] != kept[1]:
         raise SystemExit(f"{case}: etl kept {kept[0]} rows, and {name} {kept[1]}")
+    floor = measure([sys.executable, PEERS / "bare_dedup.py", source, scratch("bare"), method], repeats=1).seconds
     peaks = {"etl_peak_MB": us.peak // 10**6, "peer_peak_MB": them.peak // 10**6}
-    return ratio("seconds"), {"etl_s": us.seconds, "peer_s": them.seconds, "kept": kept, **peaks}
+    return ratio("seconds"), {"etl_s": us.seconds, "peer_s": them.seconds, "floor_s": floor, "kept": kept, **peaks}
 
 
 def fastest_peers(distinct):

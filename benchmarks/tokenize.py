@@ -211,4 +211,9 @@ def main():
     against_floor("Megatron, 1 GB of repeated text, against a bare loop", tenfold, "megatron", "--format", "megatron")
     against_ragged("Packed, 1 GB of repeated text", tenfold, 1.2, "--layout", "packed")
     against_ragged("Shuffled best-fit, 1 GB of repeated text", tenfold, 1.7, "--layout", "best-fit", "--shuffle")
+    floors = {
+        f"{layout}_s": run_script(sys.executable, "bare_loop.py", tenfold, GPT2, layout).working
+        for layout in ("ragged", "packed", "shuffled")
+    }
+    report("Bare loops on 1 GB of repeated text, without start-up", **floors)
     start_up()

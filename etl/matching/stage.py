@@ -143,6 +143,9 @@ class _RejectCopies(Stage):
                 "Give any random step before it a seed, and pass overwrite=True."
             )
         documents, originals = np.asarray(signatures["document"]), np.asarray(signatures["original"])
+        # The verdicts are those of a whole group of partitions.
+        copies = np.asarray(verdicts["copy"])
+        verdicts = verdicts.filter((copies >= documents.min(initial=2**62)) & (copies <= documents.max(initial=-1)))
         elsewhere = verdicts["name"].take(pc.index_in(signatures["original"], value_set=verdicts["copy"]))
         here = name_of(signatures, pa.array(np.searchsorted(documents, originals), mask=documents == originals))
         names = pc.coalesce(elsewhere, here)

@@ -62,15 +62,20 @@ class FilterText(Stage):
     def apply(self, table: pa.Table, *shared: Any) -> pa.Table:
         table = rows.reject_without_text(table, self.text_column)
         text = table[self.text_column]
-        length = pc.utf8_length(text)
-        detail = pc.binary_join_element_wise(length.cast(pa.string()), "characters", " ")
-        table = rows.reject(table, pc.less(length, self.min_chars), "too_short", detail)
-        if self.max_chars is not None:
-            table = rows.reject(table, pc.greater(length, self.max_chars), "too_long", detail)
+        if self.min_chars or self.max_chars is not None:
+            table = self._by_length(table)
         if self.max_repeated is not None:
             shares = np.concatenate([[], *map(repeated_share, text.chunks)])
             table = rows.reject(table, shares > self.max_repeated, "repeated_chars")
         return table
+
+    def _by_length(self, table: pa.Table) -> pa.Table:
+        length = pc.utf8_length(table[self.text_column])
+        detail = pc.binary_join_element_wise(length.cast(pa.string()), "characters", " ")
+        table = rows.reject(table, pc.less(length, self.min_chars), "too_short", detail)
+        if self.max_chars is None:
+            return table
+        return rows.reject(table, pc.greater(length, self.max_chars), "too_long", detail)
 
 
 def repeated_share(texts: pa.Array) -> npt.NDArray[np.float64]:
