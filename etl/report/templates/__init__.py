@@ -11,7 +11,7 @@ from etl.base.storage import Location
 
 
 def fill(template: str, **values: Any) -> str:
-    loader = jinja2.PackageLoader("etl.report", "")
+    loader = jinja2.PackageLoader("etl.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     return environment.get_template(template).render(**values)
 
