@@ -95,7 +95,7 @@ def test_a_whole_file_is_decoded_and_a_binary_one_rejected(tmp_path):
 
 @pytest.mark.parametrize("split_size", [300, "1MB"])
 @pytest.mark.parametrize(("ending", "compress"), [("", bytes), (".xz", lzma.compress)])
-@pytest.mark.parametrize(("newline", "gap"), [("\n", "\n\n"), ("\r\n", "\r\n \r\n\r\n")])
+@pytest.mark.parametrize(("newline", "gap"), [("\n", "\n\n"), ("\r\n", "\r\n \r\n\r\n"), ("\r", "\r\r")])
 def test_paragraphs_lie_between_blank_lines(tmp_path, ending, compress, newline, gap, split_size):
     paragraphs = [f"  First line {n}\nand the second." for n in range(40)]
     data = "\ufeff" + gap + gap.join(paragraph.replace("\n", newline) for paragraph in paragraphs) + newline

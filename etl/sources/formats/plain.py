@@ -18,8 +18,9 @@ from etl.sources.format import Estimate, Format
 from etl.sources.formats import records
 
 PATH = "path"
-_BLANK_LINES = re.compile(rb"(?:[ \t\r]*+\n)*+")
-_BREAK = re.compile(rb"\n[ \t\r]*+\n")
+_NEWLINE = rb"(?>\r\r?\n|\n|\r)"
+_BLANK_LINES = re.compile(rb"(?:[ \t]*+%b)*+" % _NEWLINE)
+_BREAK = re.compile(rb"%b[ \t]*+%b" % (_NEWLINE, _NEWLINE))
 _USUAL_RATIO = 4
 
 
@@ -86,11 +87,11 @@ class _Paragraphs(records.Splitter[bytes]):
             at = blank.end()
             if not (gap := _BREAK.search(data, at)):
                 break
-            found.append((offset + at, data[at : gap.start()].rstrip(b"\r").replace(b"\r\n", b"\n")))
+            found.append((offset + at, _with_line_feeds(data[at : gap.start()])))
             at = gap.end()
         if final and data[at:].strip():
             last = _BREAK.split(data[at:] + b"\n\n", maxsplit=1)[0]
-            found.append((offset + at, last.rstrip(b"\r").replace(b"\r\n", b"\n")))
+            found.append((offset + at, _with_line_feeds(last)))
         return found, len(data) if final else at
 
     def refuse_long_row(self, size: int, offset: int) -> None:
@@ -99,6 +100,10 @@ class _Paragraphs(records.Splitter[bytes]):
                 f"has no blank line within {lines.LINE_LIMIT // MIB} MiB of byte {offset:,}. "
                 "If each line is a document, pass --document line."
             )
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    return re.sub(_NEWLINE, b"\n", text) if b"\r" in text else text
 
 
 def _decoded(texts: Sequence[bytes | None]) -> tuple[pa.Array, list[int]]:
