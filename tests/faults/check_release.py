@@ -32,7 +32,8 @@ def release(request, tmp_path_factory):
 
     def start(*arguments):
         command = [folder / "env/bin/etl", *map(str, arguments), "--workers", "1"]
-        return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, start_new_session=True)
+        # A release's workers import from the current folder first, so that must not be this checkout.
+        return subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, start_new_session=True)
 
     return start
 

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -64,6 +65,7 @@ def arguments_for(file: ClusterFile, private: Path, spill_dir: str | None) -> di
         raise UsageError(f"{file.name} needs the cores and memory of each job, as in `cores: 16` and `memory: 32GB`.")
     defaults = {
         "processes": configured("cores"),
+        "python": f"{shlex.quote(sys.executable)} -P",  # or an `etl.py` in the job's folder would hide the package
         "local_directory": _NODE_SCRATCH,
         "log_directory": str(private),
         "shared_temp_directory": str(private),

@@ -70,12 +70,14 @@ def warm_up(modules: Sequence[str] = ()) -> None:
     from multiprocessing import forkserver
 
     multiprocessing.set_forkserver_preload(["etl.run.cluster.preload", "distributed.nanny", "etl.run.write", *modules])
+    # The server finds modules where the driver does. `python -c` would first try the current folder's `etl.py`.
+    environment = {**WORKER_ENVIRONMENT, "PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     saved = dict(os.environ)
-    os.environ.update(WORKER_ENVIRONMENT)
+    os.environ.update(environment)
     try:
         forkserver.ensure_running()
     finally:
-        for name in WORKER_ENVIRONMENT:
+        for name in environment:
             if name in saved:
                 os.environ[name] = saved[name]
             else:

@@ -8,7 +8,9 @@ import logging
 import os
 import platform
 import signal
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from distributed import WorkerPlugin
@@ -39,6 +41,7 @@ class Settings(WorkerPlugin):  # type: ignore[misc]
 
     def setup(self, worker: Any) -> None:
         os.environ.update(self.environment)
+        sys.path.append(str(Path.cwd()))  # for the user's own modules, after the installed ones
         _tune(worker)
 
 

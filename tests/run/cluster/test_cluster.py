@@ -138,3 +138,12 @@ if __name__ == "__main__":
     shown = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True).stdout
     # The pool's process imports the script, and Dask's worker does not.
     assert shown.splitlines() == ["imported", "imported", "4 6"]
+
+
+def test_scripts_in_the_current_folder_do_not_hide_modules_from_the_workers(tmp_path):
+    for name in ("etl", "tokenize", "random"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('a script of the user ran')")
+    write_jsonl(tmp_path / "in.jsonl", documents(5))
+    command = [sys.executable, "-P", "-m", "etl", "clean", "in.jsonl", "-o", "out", "--workers", "1"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert len(pd.read_parquet(tmp_path / "out")) == 5
