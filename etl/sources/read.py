@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import dask.dataframe as dd
@@ -251,6 +252,13 @@ class Files(Source):
         return replace(self, grouped=False)
 
     def plan(self, only: Collection[str] | None = None) -> list[Splits]:
+        return list(self._whole_plan) if only is None else self._plan(only)
+
+    @cached_property
+    def _whole_plan(self) -> list[Splits]:
+        return self._plan(None)
+
+    def _plan(self, only: Collection[str] | None) -> list[Splits]:
         partitions: list[list[Split]] = []
         room = 0.0
         for file in self.files:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import dask
 import dask.dataframe as dd
 import pandas as pd
+from dask._task_spec import TaskRef
 from dask.array.dispatch import percentile_lookup
 from dask.dataframe.backends import percentile
 from dask.dataframe.dask_expr import new_collection
@@ -223,13 +226,7 @@ class Compiled:
     """An optimized graph that gives the task of any one partition without building the others."""
 
     def __init__(self, frame: dd.DataFrame) -> None:
-        # A step of our own at the end makes sure that the result has a task for each partition.
-        last = frame.map_partitions(_same, meta=frame._meta, enforce_metadata=False)
-        # Dask's P2P shuffle starts again whenever any of its workers leaves.
-        with dask.config.set(
-            {"dataframe.shuffle.method": dask.config.get("dataframe.shuffle.method", None) or "tasks"}
-        ):
-            self._node = last.expr.optimize()
+        self._original, self._node = frame.expr, _optimized(frame)
 
     def __len__(self) -> int:
         return int(self._node.npartitions)
@@ -249,8 +246,33 @@ class Compiled:
         return not any(has_tap(node) for earlier in self._node.dependencies() for node in earlier.walk())
 
     def task(self, index: int) -> Any:
-        """A Dask task: call it with a mapping from its `dependencies` to their values."""
-        return self._node._task((self._node._name, index), index)
+        """Call it with a mapping from its `dependencies` to their values."""
+        if self._template is None:
+            return self._node._task((self._node._name, index), index)
+        task, items = self._template
+        return _OnItems(task, {key: each[index] for key, each in items.items()})
+
+    @cached_property
+    def _template(self) -> tuple[Any, dict[str, Sequence[Any]]] | None:
+        """Where partitions differ only in what they read: one task for all, and the items that it takes as inputs.
+
+        Building and pickling a task for each partition would be most of the work of a large job's driver.
+        """
+        nodes = in_order(self._original)
+        reads = [node for node in nodes if isinstance(node, FromMap) and isinstance(items_of(node), _Items)]
+        items = {node._name: items_of(node) for node in reads if not node._filtered}
+        is_uniform = all(node._name in items or _ignores_its_number(node) for node in nodes)
+        if not is_uniform or {len(each) for each in items.values()} != {len(self)} or len(self) == 1:
+            return None
+
+        def with_reference(node: Node, original: Node) -> Node:
+            if original._name not in items:
+                return node
+            return node.substitute_parameters({"iterables": [_Items([TaskRef(original._name)] * 2)]})
+
+        last = _optimized(frame_of(rewritten(self._original, with_reference)))
+        task = last._task((last._name, 0), 0)
+        return (task, items) if all(map(is_shared_value, last.dependencies())) else None
 
     def upstream(self) -> dict[Any, Any]:
         """The graph of what those tasks depend on."""
@@ -258,6 +280,33 @@ class Compiled:
         for node in self._node.dependencies():
             graph.update(node.__dask_graph__())
         return graph
+
+
+@dataclass(frozen=True)
+class _OnItems:
+    task: Any
+    items: Mapping[str, Any]
+
+    @property
+    def dependencies(self) -> frozenset[Any]:
+        return frozenset(self.task.dependencies).difference(self.items)
+
+    def __call__(self, values: Mapping[Any, Any]) -> Any:
+        return self.task({**values, **self.items})
+
+
+def _optimized(frame: dd.DataFrame) -> Node:
+    # A step of our own at the end makes sure that the result has a task for each partition.
+    last = frame.map_partitions(_same, meta=frame._meta, enforce_metadata=False)
+    # Dask's P2P shuffle starts again whenever any of its workers leaves.
+    with dask.config.set({"dataframe.shuffle.method": dask.config.get("dataframe.shuffle.method", None) or "tasks"}):
+        return last.expr.optimize()
+
+
+def _ignores_its_number(node: Node) -> bool:
+    if type(node) in (MapPartitions, StageNode, KeptNode):
+        return not node._has_partition_info
+    return is_projection(node) or is_shared_value(node)
 
 
 def _on(node: Node, dependencies: Mapping[str, Node]) -> Node:

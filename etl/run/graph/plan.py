@@ -6,7 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby, islice, pairwise
+from itertools import accumulate, chain, groupby, islice, pairwise
+from operator import itemgetter
 from typing import Any
 
 from etl.base.errors import OutputError, UsageError
@@ -50,7 +51,7 @@ def refuse_duplicate_stems(files: Iterable[InputFile]) -> None:
 
 
 def weight_of(partition: Sequence[Any]) -> int:
-    return sum(split.weight for split in partition) or 1
+    return int(partition[0].weight if len(partition) == 1 else sum(split.weight for split in partition)) or 1
 
 
 def default_limit(weights: Sequence[int]) -> float:
@@ -104,17 +105,11 @@ class Plan:
     def stored(self) -> dict[str, Any]:
         """`units` lists each unit's splits. `cuts` says how many each partition has, where a unit has several."""
         files: dict[str, int] = {}
-        numbers: dict[InputFile, int] = {}
-
-        def number(file: InputFile) -> int:
-            if file not in numbers:
-                numbers[file] = files.setdefault(file.name, len(files))
-            return numbers[file]
-
-        units = {
-            name: [(number(split.file), *split[1:]) for splits in partitions for split in splits]
-            for name, partitions in self.units.items()
-        }
+        units: dict[str, list[tuple[int, ...]]] = {name: [] for name in self.units}
+        for name, partitions in self.units.items():
+            for file, splits in groupby(chain.from_iterable(partitions), itemgetter(0)):
+                number = files.setdefault(file.name, len(files))
+                units[name] += [(number, *split[1:]) for split in splits]
         cuts = {name: list(map(len, partitions)) for name, partitions in self.units.items() if len(partitions) > 1}
         settings = {"digits": self.digits, "by_input": self.by_input, "limit": self.limit}
         return {**settings, "files": list(files), "units": units, "cuts": cuts}

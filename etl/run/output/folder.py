@@ -100,7 +100,8 @@ class Folder:
         places = [str(self), str(self.state)]
         pairs = [(path, place) for place in places]
         if self.root.is_local and "://" not in path:
-            pairs += [(os.path.realpath(path), os.path.realpath(place)) for place in places]
+            real = os.path.realpath(path)
+            pairs += [(real, os.path.realpath(place)) for place in places]
         return any(f"{inner}/".startswith(outer.rstrip("/") + "/") for inner, outer in pairs)
 
     def listing(self) -> tuple[dict[str, Entry], dict[str, Entry]]:

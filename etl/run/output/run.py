@@ -127,7 +127,10 @@ class Run:
         self.save_plan(plan, units)
 
     def save_plan(self, plan: Any, units: int | None) -> None:
-        self.job = replace(self.job, plan=as_stored(plan), units=units)
+        # A large plan that has not changed is held once.
+        earlier = self._stored.plan if self._stored else None
+        is_same = msgspec.json.encode(plan) == msgspec.json.encode(earlier)
+        self.job = replace(self.job, plan=earlier if is_same else as_stored(plan), units=units)
         # An upgraded job equals what is stored, but an older release must no longer take it for its own.
         if self.job != self._stored or self.job.begun_in_format != self.job.format:
             self.folder.check_lease()

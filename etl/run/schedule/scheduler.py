@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import pickle
 import queue
 import time
 import uuid
@@ -259,17 +260,22 @@ def open_scheduler(run: Run, progress: Progress) -> Iterator[Scheduler]:
 
 
 class _Sealed:
-    """Hides a value from Dask, which would search it for keys and run any task that it found."""
+    """Hides a function from Dask, which would search it for tasks, and unpickle and pickle it on the scheduler."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, function: Callable[..., Any]) -> None:
+        from distributed.protocol.pickle import dumps
+
+        self._pickled = dumps(function)
+
+    def __call__(self, *values: Any) -> Any:
+        return pickle.loads(self._pickled)(*values)
 
 
 def _apply(function: _Sealed, *values: Any) -> Any:
-    return function.value(*values)
+    return function(*values)
 
 
 def _apply_and_sign(function: _Sealed, *values: Any) -> tuple[Any, str]:
     from distributed import get_worker
 
-    return function.value(*values), get_worker().address
+    return function(*values), get_worker().address

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -101,12 +102,12 @@ class Feed:
         """It keeps what its partitions depend on until `release`."""
         leaves_trail = self._run.accepts_losses and len(numbers) > 1
         trail = self._run.folder.state / f"{SCRATCH}{name}.partition" if leaves_trail else None
-        files = {split.file: None for number in numbers for split in self.splits[number]}
+        files = [file for file, _ in groupby(split.file for number in numbers for split in self.splits[number])]
         return Task(
             name,
             partial(self.call, numbers, consume, trail),
             self.label + suffix,
-            covers=", ".join(file.name for file in files),
+            covers=", ".join(dict.fromkeys(file.name for file in files)),
             weight=sum(self.weights[number] for number in numbers),
             lane=self.lane(numbers[0]),
             resources=self._resources,

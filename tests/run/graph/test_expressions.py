@@ -1,5 +1,8 @@
 """What etl assumes of Dask's private expression classes. A failure here names what a new Dask has changed."""
 
+import pickle
+
+import cloudpickle
 import dask
 import dask.dataframe as dd
 import pandas as pd
@@ -69,6 +72,14 @@ def test_a_delayed_value_is_one_dependency_that_all_partitions_share(frame):
     [key] = graph.task(0).dependencies
     assert graph.is_independent and graph.task(3).dependencies == {key}
     assert graph.task(1)({key: dask.get(graph.upstream(), key)})["a"].tolist() == [11, 11]
+
+
+def test_partitions_that_differ_only_in_what_they_read_share_one_task(frame):
+    beside = expressions.from_items(part, range(10, 14), META, "beside")
+    graph = Compiled(mapped(frame, lambda rows, other: rows + other, beside)[["a"]])
+    tasks = pickle.loads(cloudpickle.dumps([graph.task(number) for number in range(4)]))
+    assert [task({})["a"][0] for task in tasks] == [10, 12, 14, 16]
+    assert len({id(task.task) for task in tasks}) == 1
 
 
 def test_a_tap_learns_its_partition_even_under_a_projection(frame):
