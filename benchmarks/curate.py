@@ -14,15 +14,18 @@ from PIL import Image
 from benchmarks.harness import ETL, made, measure, paired, report, run_job, scratch, unpack_debian
 from etl.base.tars.tar import END, file_header, padding
 from etl.images import perceptual
+from etl.images.convert import convert
 from etl.images.copies import FINGERPRINT
+from etl.images.options import Conversion
 
 WALLPAPERS = ("mate-backgrounds", "lomiri-wallpapers-16.04", "lomiri-wallpapers-20.04", "plasma-workspace-wallpapers")
 GRID, HASHES, SAMPLES = 6, 5_000_000, 1_000_000
 _MATCH = """
 import sys, etl
-from etl.images.copies import without_copies
+from etl.images.copies import LookAlike
+from etl.matching import KeepEarliest
 with etl.cluster(workers=2, memory_limit="1GB"):
-    print(etl.write_parquet(without_copies(etl.read(sys.argv[1]), "near"), sys.argv[2]).rows.kept)
+    print(etl.write_parquet(KeepEarliest(LookAlike()).lift(etl.read(sys.argv[1]))[["id"]], sys.argv[2]).rows.kept)
 """
 
 
@@ -57,16 +60,28 @@ def write_planted(out):
             copy.save(out / f"b-copies/{name}.{rng.choice(['jpg', 'webp'])}", quality=rng.randint(50, 95), method=0)
 
 
+def is_flat(path):
+    thumbnail = convert(path.read_bytes(), Conversion(resize=256), with_thumbnail=True).thumbnail
+    return bool(perceptual.are_flat(perceptual.spectra(thumbnail)[1])[0])
+
+
 def accuracy(planted):
+    """A flat picture, such as a tile of clear sky, is meant to match only its own bytes. So those count apart too."""
     out = run_job("images", planted, "--resize", 256, "--dedup", "near")[2]
     lines = subprocess.run([*ETL, "rejects", out], capture_output=True, check=True).stdout.splitlines()
     removed = {json.loads(line)["source"] for line in lines}
-    for kind in ("whole", "tile"):
+    flat = {path.stem for path in (planted / "a-distinct").iterdir() if is_flat(path)}
+    for case, kind, left_out in (
+        ("whole", "whole", ()),
+        ("all tiles", "tile", ()),
+        ("tiles with detail", "tile", flat),
+    ):
         found, lost = (
-            [str(path) in removed for path in (planted / name).glob(f"{kind}-*")] for name in ("b-copies", "a-distinct")
+            [str(path) in removed for path in (planted / name).glob(f"{kind}-*") if path.stem not in left_out]
+            for name in ("b-copies", "a-distinct")
         )
         report(
-            f"Planted copies of pictures ({kind})",
+            f"Planted copies of pictures ({case})",
             pictures=len(found),
             copies_removed_percent=100 * np.mean(found),
             distinct_removed_percent=100 * np.mean(lost),

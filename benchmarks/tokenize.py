@@ -27,7 +27,7 @@ with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as
 
 
 def datasets_python():
-    return peer("datasets", "datasets==5.2.0", "transformers==5.27.1")
+    return peer("datasets", "datasets==5.2.0", "transformers==5.27.1", "jinja2")
 
 
 def fastokens_python():

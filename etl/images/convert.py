@@ -101,7 +101,8 @@ def convert(data: bytes, options: Conversion, with_thumbnail: bool = False) -> J
         height, width, bands = pixels.shape
         space, sampling = ("GRAY", "Gray") if bands == 1 else ("RGB", "444" if decoded.is_drawing else "420")
         data = simplejpeg.encode_jpeg(pixels, options.quality, space, sampling)
-    thumbnail = _resized(pixels, (perceptual.SIDE, perceptual.SIDE)) if with_thumbnail else None
+    side = perceptual.SIDE
+    thumbnail = _resized(pixels, (side, side), resizer.FilterType.bilinear) if with_thumbnail else None
     return Jpeg(data, width, height, hashlib.sha256(data).hexdigest(), thumbnail)
 
 
@@ -217,7 +218,7 @@ def _pixels(image: Image.Image) -> Pixels:
     return np.asarray(image).reshape(image.height, image.width, -1)
 
 
-class _Lanczos(threading.local):
+class _Resizers(threading.local):
     """A resizer keeps scratch buffers, so each thread has its own. Left alone it would use every core."""
 
     def __init__(self) -> None:
@@ -225,7 +226,7 @@ class _Lanczos(threading.local):
         self.one_core = resizer.ResizerThreadPool(1)
 
 
-_lanczos: _Lanczos | None = None
+_resizers: _Resizers | None = None
 
 
 def _central_square(pixels: Pixels) -> Pixels:
@@ -235,13 +236,14 @@ def _central_square(pixels: Pixels) -> Pixels:
     return pixels[top : top + side, left : left + side]
 
 
-def _resized(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    global _lanczos  # Made on first use, so that importing starts no thread.
-    _lanczos = _lanczos or _Lanczos()
+def _resized(pixels: Pixels, size: tuple[int, int], filter: resizer.FilterType = resizer.FilterType.lanczos3) -> Pixels:
+    global _resizers  # Made on first use, so that importing starts no thread.
+    _resizers = _resizers or _Resizers()
     height, width, bands = pixels.shape
     kind = resizer.PixelType.U8 if bands == 1 else resizer.PixelType.U8x3
     source, target = resizer.ImageData(width, height, kind, pixels.tobytes()), resizer.ImageData(*size, kind)
-    _lanczos.engine.resize(source, target, resizer.ResizeOptions(thread_pool=_lanczos.one_core))
+    options = resizer.ResizeOptions(resizer.ResizeAlg.convolution(filter), thread_pool=_resizers.one_core)
+    _resizers.engine.resize(source, target, options)
     return np.frombuffer(target.get_buffer(), np.uint8, size[0] * size[1] * bands).reshape(size[1], size[0], bands)
 
 

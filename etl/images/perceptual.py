@@ -35,7 +35,7 @@ _COSINES = np.rint(64 * np.cos(np.pi * np.arange(24)[:, None] * (np.arange(SIDE)
 _YCBCR = np.array([[77, 150, 29], [-43, -85, 128], [128, -107, -21]], np.float64)
 _GREY_LEVEL = 256 * 64**2 * SIDE**2 / 2  # About what a wave of one grey level sums to.
 # Weaker than these, a picture's detail or one frequency would describe the compression and not the picture.
-_LEAST_DETAIL, _LEAST_TEXTURE = _GREY_LEVEL, _GREY_LEVEL / 20
+_LEAST_DETAIL, _LEAST_TEXTURE = 2 * _GREY_LEVEL, _GREY_LEVEL / 20
 
 
 def fingerprints(thumbnails: Any, aspects: Any, digests: Hashes) -> Hashes:
@@ -43,19 +43,29 @@ def fingerprints(thumbnails: Any, aspects: Any, digests: Hashes) -> Hashes:
 
     Equal files always share a key. A flat picture gets nothing else, so that it matches those alone.
     """
-    count = len(digests)
-    channels = _YCBCR @ thumbnails.reshape(count, SIDE * SIDE, 3).transpose(0, 2, 1)
-    frequencies = _COSINES @ channels[:, 0].reshape(count, SIDE, SIDE) @ _COSINES.T
+    channels, frequencies = spectra(thumbnails)
     weighted = frequencies * np.rint(4 * _RADIUS)
     bands = _sides(weighted[:, :8, :8], 32 * _BANDS).view("<u4").astype(np.uint64)
     keys = mix(bands + (np.arange(_BANDS, dtype=np.uint64) << np.uint64(32)))
     sketch = np.hstack([_sides(weighted[:, :16, :16], 256), *_signs(frequencies), _looks(channels, aspects)])
     words: Hashes = np.hstack([keys, digests[:, None], np.ascontiguousarray(sketch).view("<u8")])
-    is_flat = np.linalg.norm(frequencies[:, _RADIUS > 2.5], axis=1) < _LEAST_DETAIL
+    is_flat = are_flat(frequencies)
     counted = np.add(digests[is_flat, None], np.arange(words.shape[1], dtype=np.uint64))
     words[is_flat] = mix(counted)
     words[is_flat, KEYS + _NEGATIVE.start : KEYS + _NEGATIVE.stop] = 0
     return words
+
+
+def spectra(thumbnails: Any) -> tuple[Any, Any]:
+    """The Y, Cb and Cr of each RGB thumbnail, and the cosine transform of its Y."""
+    channels = _YCBCR @ thumbnails.reshape(-1, SIDE * SIDE, 3).transpose(0, 2, 1)
+    return channels, _COSINES @ channels[:, 0].reshape(-1, SIDE, SIDE) @ _COSINES.T
+
+
+def are_flat(frequencies: Any) -> Mask:
+    """Whether each picture is no more than a smooth gradient, to within about two grey levels."""
+    flat: Mask = np.linalg.norm(frequencies[:, _RADIUS > 2.5], axis=1) < _LEAST_DETAIL
+    return flat
 
 
 def alike(left: Hashes, right: Hashes) -> Mask:
