@@ -71,7 +71,8 @@ def copies_of(source):
 def ours(source, layout, **options):
     out = scratch(f"chats-{layout}")
     command = [*ETL, "tokenize", source, "-o", out, "--tokenizer", tokenizer_folder(SMOL), "--workers", 2, "--json"]
-    run = measure([*command, "--chat", "--layout", layout, "--max-length", 4096], out=out, **options)
+    longest = 4096 if layout == "best-fit" else 65_536  # the peer keeps every conversation, and one is longer
+    run = measure([*command, "--chat", "--layout", layout, "--max-length", longest], out=out, **options)
     run.out, run.summary = out, json.loads(run.stdout)
     return run
 
