@@ -117,9 +117,7 @@ def goal(value, least=None, most=None, of="whole command"):
 
 
 def against_datasets(case, source, name, target=None, *, whole=True, patched=False):
-    theirs = partial(datasets_map, source, name, patched)
-    # On 1 GB it takes minutes without the patch, so there it runs once.
-    us, them, ratio = paired(partial(ours, source, name), cache(theirs) if "1 GB" in case and not patched else theirs)
+    us, them, ratio = paired(partial(ours, source, name), partial(datasets_map, source, name, patched))
     check_equal(us.out, them.out)
     report(
         case,
@@ -131,7 +129,14 @@ def against_datasets(case, source, name, target=None, *, whole=True, patched=Fal
         times_working=ratio("working"),
         **(goal(ratio("seconds"), target) if whole else goal(ratio("working"), target, of="without start-up")),
     )
-    return us
+    return us, them
+
+
+def against_scaled_datasets(case, tenfold, once):
+    """An estimate, since `datasets.map` would take many minutes: its start-up, and ten times the rest of `once`."""
+    us, scaled = ours(tenfold, GPT2), once.seconds + 9 * once.working
+    times = scaled / us.seconds
+    report(case, etl_s=us.seconds, datasets_s_scaled=scaled, times_whole=times, **goal(times, 30))
 
 
 def against_gigatoken(case, source):
@@ -193,7 +198,8 @@ def start_up():
 
 def main():
     english, tenfold, kernel = corpus() / "en", repeated(10), kernel_source(1000)
-    us = against_datasets("GPT-2, 103 MB", english, GPT2, 8)
+    us, usual = against_datasets("GPT-2, 103 MB", english, GPT2, 8)
+    against_scaled_datasets("GPT-2, 1 GB of repeated text", tenfold, usual)
     against_datasets("GPT-2, 103 MB, fastokens patched in", english, GPT2, patched=True)
     command = [datatrove_python(), PEERS / "datatrove_tokenize.py", english, scratch("datatrove")]
     trove = measure([*command, tokenizer_folder(GPT2) / "tokenizer.json"], repeats=1)
@@ -203,7 +209,6 @@ def main():
     against_datasets("BERT, 103 MB", english, BERT, 5, whole=False)
     byte_fallback(english)
 
-    against_datasets("GPT-2, 1 GB of repeated text", tenfold, GPT2, 30)
     against_datasets("GPT-2, 1 GB of repeated text, fastokens patched in", tenfold, GPT2, 4, patched=True)
     against_floor("Padded, 1 GB of repeated text, against a bare loop", tenfold, "padded")
     against_gigatoken("Megatron, 1 GB of repeated text", tenfold)
