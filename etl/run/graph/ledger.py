@@ -152,7 +152,8 @@ def reject_lines(ledger: pa.Table) -> Iterator[dict[str, Any]]:
     named = rows.rejected(ledger.select(names)).rename_columns([name.removeprefix("_") for name in names])
     for batch in named.to_batches(10_000):
         for line in batch.to_pylist():
-            yield line | msgspec.json.decode(line.pop("about", None) or "{}", type=dict[str, msgspec.Raw])
+            about = line.pop("about", None)
+            yield line | msgspec.json.decode(about, type=dict[str, msgspec.Raw]) if about else line
 
 
 def mark_columns(columns: Iterable[str]) -> list[str]:

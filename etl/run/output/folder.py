@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -142,10 +143,11 @@ class Folder:
         reasons = Counter(unlisted or {})
         packed, lines = io.BytesIO(), 0
         with zstd.ZstdFile(packed, "w", options=WITH_CHECKSUM) as stream:
-            for row in rejects:
-                reasons[row["reason"]] += 1
-                lines += 1
-                stream.write(msgspec.json.encode(row, enc_hook=str) + b"\n")
+            remaining, encoder = iter(rejects), msgspec.json.Encoder(enc_hook=str)
+            while batch := list(islice(remaining, 1000)):
+                reasons.update(row["reason"] for row in batch)
+                lines += len(batch)
+                stream.write(encoder.encode_lines(batch))
         ledger = None
         if lines:
             data = packed.getvalue()
