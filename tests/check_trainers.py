@@ -1,6 +1,6 @@
-"""Real trainers read what `etl tokenize` writes. It runs only when named:
+"""Real trainers and loaders read what etl writes. It runs only when named:
 
-pip install torch accelerate megatron-core
+pip install torch accelerate megatron-core wids
 pytest tests/check_trainers.py
 """
 
@@ -11,12 +11,14 @@ from pathlib import Path
 import datasets
 import pytest
 import torch
+import wids
 from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
 from megatron.core.datasets.utils import get_blend_from_list
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
 from tests.support import digests, documents, run_etl, write_jsonl
+from tests.tars import entry, save
 from tests.text.chat.stock import CHATML, answer, tokenizer_for, user
 
 TEXTS = documents(300, words=(5, 40))
@@ -146,3 +148,14 @@ def test_chats_that_are_not_packed_need_no_collator(chats, monkeypatch, library,
     else:
         trainer = Trainer(model, TrainingArguments("checkpoints", max_steps=1), train_dataset=data)
     assert trainer.train().training_loss == pytest.approx(loss, rel=1e-4)
+
+
+def test_wids_finds_any_sample_of_plain_shards(tmp_path):
+    save(tmp_path / "in.tar", [entry(f"{number:03d}.txt", b"text %d" % number) for number in range(25)])
+    run_etl("reshard", tmp_path / "in.tar", "-o", tmp_path / "out", "--samples-per-shard", 10, "--compression", "none")
+    samples = wids.ShardListDataset(str(tmp_path / "out/.wids.json"), cache_dir=str(tmp_path))
+    assert len(samples) == 25 and [samples[number][".txt"] for number in (24, 0, 13)] == [
+        "text 24",
+        "text 0",
+        "text 13",
+    ]
