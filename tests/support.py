@@ -77,6 +77,13 @@ def start_etl(*arguments, env=None, **options):
     )
 
 
+def short_backoff(folder):
+    """An environment in which a command and its workers hardly wait between the attempts at a storage request."""
+    (folder / "site").mkdir()
+    (folder / "site/sitecustomize.py").write_text("import etl.base.retry\netl.base.retry.FIRST_WAIT = 0.01\n")
+    return {"PYTHONPATH": str(folder / "site")}
+
+
 def run_etl(*arguments, status=0, **options):
     """Run the command and check its exit status. The result has `stdout` and `stderr`."""
     process = start_etl(*arguments, **options)

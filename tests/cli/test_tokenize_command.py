@@ -142,6 +142,7 @@ def test_an_outage_fails_the_job_and_records_no_loss(start_minio, tmp_path, smal
         retry.ATTEMPTS = count
 
     client.run(set_attempts, 1)
+    set_attempts(1)
     try:
         store.stop()
         # The workers are asked whether they see the input before they get any work.
@@ -149,6 +150,7 @@ def test_an_outage_fails_the_job_and_records_no_loss(start_minio, tmp_path, smal
             etl.write_parquet(tokens, tmp_path / "out")
     finally:
         client.run(set_attempts, 5)
+        set_attempts(5)
         store.start()
     assert etl.write_parquet(tokens, tmp_path / "out").rows.kept == 60
 

@@ -11,7 +11,7 @@ from etl.jobs.transfer import copy
 from tests.images import commands
 from tests.images.commands import SMALL, WEB, ledger, samples, shards
 from tests.images.site import encoded, scene
-from tests.support import digests, manifest, start_etl, wait_until, write_jsonl
+from tests.support import digests, manifest, short_backoff, start_etl, wait_until, write_jsonl
 
 run, site = commands.run, commands.site
 
@@ -116,9 +116,10 @@ def test_a_kill_and_then_an_outage_of_the_target_give_the_same_shards(run, tmp_p
     job = ("images", photos(tmp_path / "photos", 150), "--dedup", "near", "--shuffle", *SMALL, "--rows-per-task", 5)
     run(*job, "-o", tmp_path / "whole")
     assert sorted(names(tmp_path / "whole")) == [n for n in range(150) if n % 5 != 4]
+    env = target.env | short_backoff(tmp_path)
 
     def start():
-        return start_etl(*job, "-o", "s3://out/set", "--workers", 1, env=target.env)
+        return start_etl(*job, "-o", "s3://out/set", "--workers", 1, env=env)
 
     driver, fs = start(), target.fs
     try:

@@ -22,7 +22,7 @@ from etl.jobs.transfer import copy
 from tests.images import commands
 from tests.images.commands import SMALL, WEB, ledger, shards
 from tests.images.site import picture_bytes
-from tests.support import digests, manifest, start_etl, wait_until, write_jsonl
+from tests.support import digests, manifest, short_backoff, start_etl, wait_until, write_jsonl
 
 run, site = commands.run, commands.site
 
@@ -247,7 +247,7 @@ def test_two_stores_with_their_own_keys_and_an_outage(run, tmp_path, minio, buck
     (tmp_path / "config").write_text(profile.format("from", source) + profile.format("to", minio))
     job = ("images", "s3://raw/meta/", "--images", "s3://raw/raw/{part}/", "-o", bucket + "/{part}/", *SMALL)
     job += ("--source-profile", "from", "--target-profile", "to", "--workers", 1, "--concurrency", 1)
-    env = {"AWS_CONFIG_FILE": str(tmp_path / "config")}
+    env = {"AWS_CONFIG_FILE": str(tmp_path / "config"), **short_backoff(tmp_path)}
     driver = start_etl(*job, env=env)
     wait_until(lambda: driver.poll() is not None or minio.fs.exists(f"{bucket}/00000/shard_00000_0000.tar"))
     source.stop()
