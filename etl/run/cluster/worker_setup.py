@@ -10,7 +10,9 @@ import platform
 import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from distributed import WorkerPlugin
@@ -60,9 +62,15 @@ def inspector() -> Callable[[Sequence[tuple[str, dict[str, Any]]]], tuple[dict[s
         if util.find_spec("etl") is None:
             return versions, []
         versions["pretrain-etl"] = getattr(import_module("etl"), "__version__", "none")
-        return versions, import_module("etl.run.cluster.worker_setup").unseen(files) if files else []
+        return versions, import_module("etl.run.cluster.worker_setup").admit(files) if files else []
 
     return inspect
+
+
+def admit(files: Sequence[tuple[str, dict[str, Any]]]) -> list[str]:
+    """Runs in a new worker that has our version, also in a cluster that is not ours."""
+    guard_profiler()
+    return unseen(files)
 
 
 def unseen(files: Sequence[tuple[str, dict[str, Any]]]) -> list[str]:
@@ -75,9 +83,28 @@ def unseen(files: Sequence[tuple[str, dict[str, Any]]]) -> list[str]:
     return problems
 
 
+@cache
+def guard_profiler() -> None:
+    """Dask's profiler calls `sys._current_frames`, where a garbage collection can deadlock Python 3.11 (gh-106883)."""
+    current_frames = sys._current_frames
+
+    def without_collections() -> dict[int, FrameType]:
+        if not gc.isenabled():
+            return current_frames()
+        gc.disable()
+        try:
+            return current_frames()
+        finally:
+            gc.enable()
+
+    if sys.version_info < (3, 12):
+        sys._current_frames = without_collections
+
+
 def _tune(worker: Any) -> None:
     import pyarrow as pa
 
+    guard_profiler()
     # Libraries keep freed memory for reuse, so a worker that paused until memory fell would wait for ever.
     worker.memory_manager.memory_pause_fraction = False
     logging.getLogger("etl").setLevel(logging.INFO)

@@ -1,10 +1,14 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
+import threading
+from functools import partial
 
 import pandas as pd
 import pytest
+from distributed import Client
 
 import etl
 from etl.run.cluster.connect import active_cluster, cluster
@@ -147,3 +151,25 @@ def test_scripts_in_the_current_folder_do_not_hide_modules_from_the_workers(tmp_
     command = [sys.executable, "-P", "-m", "etl", "clean", "in.jsonl", "-o", "out", "--workers", "1"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert len(pd.read_parquet(tmp_path / "out")) == 5
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_collection_while_dask_profiles_does_not_freeze_a_worker(tmp_path, is_ours):
+    def profile_amid_garbage():
+        def frames():
+            gc.collect()
+            garbage = [threading.local()]  # freeing it takes the lock that `_current_frames` holds
+            garbage.append(garbage)
+            del garbage
+            return sys._current_frames()
+
+        gc.freeze()
+        for threshold in range(1, 10):
+            gc.set_threshold(threshold)
+            assert threading.get_ident() in frames()
+        return gc.isenabled()
+
+    theirs = partial(Client, n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    with cluster(workers=1) if is_ours else theirs() as client:
+        etl.write_parquet(etl.read(write_jsonl(tmp_path / "a.jsonl", documents(5))), tmp_path / "out")
+        assert list(client.run(profile_amid_garbage, callback_timeout=30).values()) == [True]
