@@ -2,12 +2,14 @@ import itertools
 import json
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from etl.run.cluster.connect import local_client
+from etl.run.cluster.connect import _Local, local_client
 from tests.faults import inject
 from tests.support import ROOT, wait_until
 
@@ -52,6 +54,24 @@ class Drivers:
         return driver
 
 
+@contextmanager
+def tended(client):
+    """Replace workers that were killed while they started. A driver does so only in a cluster of its own."""
+    ended = threading.Event()
+
+    def tend():
+        while not ended.wait(1):
+            _Local(client).tend()
+
+    keeper = threading.Thread(target=tend)
+    keeper.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        keeper.join()
+
+
 @pytest.fixture(scope="module")
 def environment():
     """For the drivers and the workers."""
@@ -65,6 +85,6 @@ def drivers(environment):
             patch.setenv(name, value)
         serve = [sys.executable, "-m", "tests.faults.drivers"]
         server = subprocess.Popen(serve, stdin=subprocess.PIPE, text=True, cwd=ROOT)
-        with server, local_client(2, 2 * 2**30) as client:
+        with server, local_client(2, 2 * 2**30) as client, tended(client):
             client.register_plugin(inject.Install())
             yield Drivers(client, server)

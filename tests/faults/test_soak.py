@@ -59,7 +59,7 @@ def away(place, data, store):
 
 
 def strike(kind, rng, driver, client, outage):
-    workers = [nanny.pid for nanny in client.cluster.workers.values() if nanny.pid and psutil.pid_exists(nanny.pid)]
+    workers = [pid for nanny in list(client.cluster.workers.values()) if (pid := nanny.pid) and psutil.pid_exists(pid)]
     if kind.endswith("worker") and not workers:
         return False
     pid = rng.choice(workers) if kind.endswith("worker") else driver.pid
