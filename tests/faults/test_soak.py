@@ -88,9 +88,10 @@ def test_a_job_ends_in_the_undisturbed_bytes(drivers, store, small_tokenizer, tm
     def outcome(number):
         return result(f"{outputs}/{number}/{commands.output_name(job)}", store.options if place == "minio" else None)
 
-    began = time.monotonic()
-    status, log = start(0).wait()
-    assert status == 0, log
+    for name in ("warm-up", 0):  # the first job on a cluster is slow, and most strikes timed by it would come too late
+        began = time.monotonic()
+        status, log = start(name).wait()
+        assert status == 0, log
     pause, struck, reruns = (time.monotonic() - began) / 2, Counter(), []
     for number in itertools.takewhile(lambda _: struck.total() < STRIKES, itertools.count(1)):
         status = None
