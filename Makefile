@@ -7,9 +7,8 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/etl demo etl-demo
 
-# Three processes on two cores, since many tests wait for a server or a timeout.
 test: $(VENV)/.dev servers
-	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
