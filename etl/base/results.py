@@ -28,7 +28,7 @@ class Result:
     outputs: list[Location]
     """The outputs that together hold each row of the result once."""
     texts: list[Location]
-    """The last outputs that hold those rows as text, if the result is a recipe's tokens."""
+    """The last outputs that hold those rows as text, if the result is a recipe's tokens. There may be none."""
     is_finished: bool
     mixes: Sequence[Location] = ()
     """The folders of a recipe's named mixes. Each is a result of its own."""
@@ -40,6 +40,8 @@ class Steps(msgspec.Struct):
     steps: list[str]
     versions: dict[str, str] = {}
     """The library versions. They are recorded last, so a recipe that has them is finished."""
+    texts: list[str] | None = msgspec.field(default=None, name="text_steps")
+    """The last steps that hold the result as text. An earlier release did not list them."""
 
 
 def result_of(folder: Location) -> Result:
@@ -53,7 +55,7 @@ def result_of(folder: Location) -> Result:
         record = msgspec.json.decode(file.read(), type=Steps)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise OutputError(f"{file} is damaged: {error}. Run the recipe again to write it anew.") from None
-    texts, mixes = text_steps(record.steps), mixes_in(record.steps)
+    texts, mixes = text_steps(record.steps) if record.texts is None else record.texts, mixes_in(record.steps)
     # Further tokenizings hold the same documents again.
     last = [token_steps(steps_of_mix(record.steps, mix))[:1] for mix in mixes or [""]]
     outputs = [step for steps in last for step in steps] or texts

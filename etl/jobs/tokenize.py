@@ -102,6 +102,9 @@ class Tokenizing:
     def write(self, docs: Frames, out: Where, tokenizer: Any, **sink: Any) -> Summary:
         """Run the stages and the sink. Several frames pass the stages apart, and are mixed by the sink's `weights`."""
         frames = [self.stages(frame, tokenizer) for frame in ([docs] if isinstance(docs, dd.DataFrame) else docs)]
+        return self.write_tokens(frames, out, **sink)
+
+    def write_tokens(self, frames: Frames, out: Where, **sink: Any) -> Summary:
         if self.format == "megatron":
             return write_megatron(frames, out, **sink)
         return write_as(self.format, frames, out, name_by_input=self.name_by_input, **sink)

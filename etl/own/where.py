@@ -40,7 +40,7 @@ class FilterRows(Stage):
 
     name = "where"
     clean_order = 700
-    only_marks = True
+    only_marks = is_repeatable = True
 
     @property
     def reads(self) -> list[str]:

@@ -15,7 +15,7 @@ import msgspec
 from etl.base.errors import InputError, OutputError
 from etl.base.inputs import is_hidden
 from etl.base.own_output import reading_outside
-from etl.base.results import JOB, MIX, RECIPE, REPORT, SOURCES
+from etl.base.results import JOB, MIX, RECIPE, REPORT, SOURCES, in_mix, text_steps
 from etl.base.sizes import plural
 from etl.base.spelling import spell
 from etl.base.storage import Location, Where
@@ -33,8 +33,9 @@ from etl.recipes.record import FORMAT, DamagedRecordError, Funnel, Record, save_
 from etl.recipes.running import Runner
 from etl.recipes.states import compared, rehearse
 from etl.recipes.step import Step
-from etl.recipes.steps import steps_of
+from etl.recipes.steps import draws_among, steps_of
 from etl.recipes.summary import plan_summary, result_summary
+from etl.recipes.token_steps import DrawTokensStep
 from etl.run.cluster import one_cluster
 from etl.run.driver import RECOGNIZED
 from etl.run.output import Controls, Folder, Lease, Manifest, Summary, refuse_if_held
@@ -76,13 +77,14 @@ class _Build:
     def __init__(self, recipe: Recipe, root: Location, rebuild: bool, controls: Mapping[str, Any]) -> None:
         self.recipe, self.root, self.rebuild, self.controls = recipe, root, rebuild, controls
         self.earlier = _earlier_record(root)
-        self.left_over = _left_over(root, recipe)
+        outputs = _outputs_in(root)
         earlier = None if controls["overwrite"] else self.earlier
         if controls["overwrite"]:
-            self.steps, self.states = steps_of(recipe, root, CARRIED), dict[str, Summary]()
+            self.steps, self.states, copies_text = steps_of(recipe, root, CARRIED), dict[str, Summary](), False
         else:
-            self.steps, self.states = compared(recipe, root, earlier, controls)
-        self.record = _record_of(recipe, root, self.steps, earlier.carries if earlier else list(CARRIED))
+            self.steps, self.states, copies_text = compared(recipe, root, earlier, controls)
+        self.left_over = sorted(outputs - {step.name for step in self.steps})
+        self.record = _record_of(recipe, root, self.steps, earlier.carries if earlier else list(CARRIED), copies_text)
 
     @property
     def is_done(self) -> bool:
@@ -191,24 +193,43 @@ def _earlier_record(root: Location) -> Record | None:
         return None
 
 
-def _record_of(recipe: Recipe, root: Location, steps: Sequence[Step], carries: list[str]) -> Record:
+def _record_of(recipe: Recipe, root: Location, steps: Sequence[Step], carries: list[str], copies_text: bool) -> Record:
     funnels = {
         mix.name: [Funnel(source=part.source, weight=mix.budget and mix.fraction_of(part)) for part in mix.parts]
         for mix in recipe.mixes
     }
     unnamed = funnels.pop("", [Funnel(source=source.name) for source in recipe.sources])
+    draws = draws_among(steps)
+    names = _with_results_first(recipe, [step.name for step in steps])
+    # The cleaned text stands for the tokens only where all of it is tokenized.
+    has_all = not (recipe.mixes or any(draw.in_place for draw in draws))
     return Record(
-        format=FORMAT if funnels or recipe.shards else 1,  # which earlier releases still read
+        format=1 if copies_text and not funnels else FORMAT,  # which earlier releases still read
         paths=[*([os.path.relpath(recipe.path, root.url)] if root.is_local else []), str(recipe.path)],
         text=public_text(recipe.text, recipe.path.parent, root.options),
-        steps=[step.name for step in steps],
+        steps=names,
+        copies_text=copies_text,
+        text_steps=[
+            name
+            for name in text_steps(names)
+            if has_all or (name.rpartition("/")[2] == MIX and not name.startswith(SOURCES))
+        ],
+        draws={draw.mix.name: draw.name for draw in draws if isinstance(draw, DrawTokensStep)},
         carries=carries,
-        mixes_documents=any(isinstance(step, MixStep) and not step.draws_splits for step in steps),
+        mixes_documents=any(not (isinstance(draw, MixStep) and draw.draws_splits) for draw in draws),
         has_images=bool(recipe.shards),
         redacts=_redacted(recipe),
         sources=unnamed,
         mixes=funnels,
     )
+
+
+def _with_results_first(recipe: Recipe, names: list[str]) -> list[str]:
+    """The first step of tokens is a mix's result. So they come in the recipe's order, whichever is made first."""
+    mixes = [mix.name for mix in recipe.mixes] or [""]
+    ordered = [in_mix(mix, each.name) for mix in mixes for each in recipe.tokenizings]
+    in_turn = iter(ordered)
+    return [next(in_turn) if name in ordered else name for name in names]
 
 
 def _redacted(recipe: Recipe) -> list[str]:
@@ -222,15 +243,14 @@ def _redacted(recipe: Recipe) -> list[str]:
     ]
 
 
-def _left_over(root: Location, recipe: Recipe) -> list[str]:
-    """The outputs of steps that the recipe no longer has. It refuses a folder that is not a recipe's."""
+def _outputs_in(root: Location) -> set[str]:
+    """The steps that have begun. It refuses a folder that is not a recipe's."""
     if root.stat():
         raise OutputError(f"{root} is a file, and a recipe writes a folder. Choose another output.")
     names = root.listing()
     if RECIPE not in names and (other := next((n for n in names if not is_hidden(n) or n.endswith(JOB)), None)):
         raise OutputError(f"{root} holds files that no recipe wrote, such as {other}. Name a new or empty folder.")
-    outputs = {name.removesuffix(f"/{JOB}") for name in names if name.endswith(f"/{JOB}")}
-    return sorted(outputs - {step.name for step in steps_of(recipe, root, ())})
+    return {name.removesuffix(f"/{JOB}") for name in names if name.endswith(f"/{JOB}")}
 
 
 def _refuse_stale(states: Mapping[str, Summary]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from etl.base import rows
-from etl.base.results import MIX, in_mix
+from etl.base.results import CLEAN, MIX, in_mix
 from etl.base.secrets import printable
 from etl.base.spelling import flag
 from etl.recipes.mixing import CHOICES
@@ -66,12 +66,12 @@ def _configs(record: Record, files: Mapping[str, Sequence[DataFile]]) -> list[di
     if record.has_images:
         return [{**_config(step, [step], files), "default": step == tokenized[0]} for step in tokenized]
     for mix in record.mixes:
-        if in_mix(mix, "text") not in tokenized:
+        if in_mix(mix, MIX) in record.texts and in_mix(mix, "text") not in tokenized:
             configs.append(_config(in_mix(mix, "text"), [in_mix(mix, MIX)], files))
-    if not record.mixes and "text" not in tokenized:
+    only_points_to_text = record.texts == [CLEAN] and tokenized and not record.copies_text
+    if not record.mixes and record.texts and "text" not in tokenized and not only_points_to_text:
         configs.append(_config("text", record.texts, files))
-    configs[0]["default"] = True
-    return configs
+    return [{**configs[0], "default": True}, *configs[1:]] if configs else []
 
 
 def _config(name: str, steps: Sequence[str], files: Mapping[str, Sequence[DataFile]]) -> dict[str, Any]:
@@ -121,15 +121,16 @@ def _remarks(record: Record, summaries: Mapping[str, Summary]) -> list[str]:
         if funnel.ran_dry
     ]
     drawn = summaries.get(record.draw_step(next(iter(record.funnels_by_mix))) or "")
-    if drawn and drawn.tokens:
+    if drawn and drawn.tokens and "mix" in drawn.about:
         is_written = record.mixes_documents and record.results != record.texts
         how = "as they are written, with special tokens" if is_written else "without special tokens"
-        how = "with the chat template" if drawn.command == "tokenize" else how
+        how = "with the chat template" if drawn.command == "tokenize" and not record.draws else how
         how = "estimated" if drawn.about.get("tokens_estimated") else f"counted {how}"
         remarks.append(f"The tokens of the mix are {how}.")
     with_losses = [step for step, done in summaries.items() if done.skipped]
     remarks += [f"Input was lost in {_code(step)}, as `{flag('skip')}` allows." for step in with_losses]
-    counts = [(step, *item) for step, done in summaries.items() for item in done.rows.rejected.items()]
+    own = {step: done for step, done in summaries.items() if not record.redraws(step)}
+    counts = [(step, *item) for step, done in own.items() for item in done.rows.rejected.items()]
     for title, is_choice in (("## Rejected documents", False), ("## Documents that were not selected", True)):
         lines = [[_code(step), reason, count] for step, reason, count in counts if (reason in CHOICES) == is_choice]
         remarks += [title, _table(["Step", "Reason", "Documents"], lines)] if lines else []

@@ -36,6 +36,7 @@ class _AsText(Stage):
     carried: dict[str, str]
 
     name = "carry"
+    is_repeatable = True
 
     @property
     def reads(self) -> list[str]:

@@ -6,12 +6,16 @@ import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import dask.dataframe as dd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.base.errors import UsageError
 from etl.base.own_output import reading_outside, refuse_if_inside
+from etl.base.results import SOURCES
 from etl.base.spelling import spell
 from etl.base.storage import Location
 from etl.jobs.clean import with_stages
@@ -28,9 +32,10 @@ from etl.recipes.record import KEPT, SOURCE
 from etl.recipes.source_column import count_by_source, with_source
 from etl.recipes.step import Controls, Step
 from etl.run.corpus import CorpusStage
-from etl.run.graph import Pipeline, Stage, WritesColumns
+from etl.run.graph import Pipeline, Result, Stage, WritesColumns
 from etl.run.output import Summary
 from etl.sinks.parquet import write_parquet
+from etl.sources.formats.text_pointers import pointers_to
 from etl.sources.read import read
 from etl.text import columns
 from etl.text.names import names_in
@@ -98,8 +103,17 @@ class CleanStep(Step):
         return with_own_steps(docs, self.cleaning, self.recipe.path.parent, self._only_selected_by())
 
 
+@dataclass(frozen=True)
 class AcrossSourcesStep(CleanStep):
     """Cleans the outputs of all sources together."""
+
+    points_to_text: bool
+    """True if it stores only the texts that it has changed, and points to the others in the sources' steps."""
+
+    def write_frame(self, docs: dd.DataFrame, out: Location, controls: Controls) -> Summary:
+        if self.points_to_text and TEXT in docs.columns:
+            docs = _PointToText(out).lift(docs)
+        return super().write_frame(docs, out, controls)
 
     def _only_selected_by(self) -> list[str]:
         recipe = self.recipe
@@ -162,8 +176,7 @@ class SourceStep(CleanStep):
         made = self._made_by_cleaning(docs) if selected else set()
         docs = columns.needing(docs, [name for name in selected if name not in made])
         keep = (*keep, *(name for name in selected if name in docs.columns and name != columns.usual_text_column(docs)))
-        is_plain = self.cleaning.flags is None and not (self.cleaning.own_steps or self.cleaning.promptings)
-        if is_plain and "html" not in docs.columns:
+        if self.cleaning.is_empty and "html" not in docs.columns:
             docs = with_only(docs, [*keep, *carried.found_in(docs, unasked).values()])  # so that no other is read
         raw = {*docs.columns, *rows.BOOKKEEPING, TEXT}
         docs = self._cleaned(docs, controls)
@@ -196,6 +209,24 @@ class SourceStep(CleanStep):
         if self.recipe.chat or holds_conversations(docs):
             return as_messages(docs, columns.conversation_columns_of(docs, turns), turns)
         return docs
+
+
+@dataclass(frozen=True)
+class _PointToText(Stage):
+    out: Location
+
+    name = "point"
+    reads = (TEXT,)
+
+    def options(self) -> dict[str, Any]:
+        return {}
+
+    def apply(self, kept: pa.Table, prepared: None) -> Result:
+        folder, up = (self.out / rows.TRAIN, "../../") if rows.SPLIT in kept.column_names else (self.out, "../")
+        part = rf"(?s)^.*/({SOURCES}[^/]+/(?:{rows.TRAIN}/|{rows.VALIDATION}/)?[^/]+)$"
+        files = pc.replace_substring_regex(kept[rows.SOURCE], part, up + r"\1")
+        pointers = pointers_to(kept[TEXT], folder, files, kept[rows.POSITION])
+        return Result(dict(zip(pointers.column_names, pointers.columns, strict=True)), drop=[TEXT])
 
 
 def _up_to_redaction(stages: Sequence[Stage]) -> Sequence[Stage]:

@@ -20,16 +20,16 @@ from msgspec import Struct, structs
 
 from etl.base import rows
 from etl.base.errors import InputError
-from etl.base.results import CLEAN, SOURCES
+from etl.base.results import CLEAN, MIX, SOURCES, in_mix
 from etl.base.sizes import MIB, format_count, format_size, plural
 from etl.base.storage import Location
 from etl.own.where import filter_rows
-from etl.recipes.cleaning_steps import SourceStep
-from etl.recipes.mix_steps import MixStep
-from etl.recipes.recipe import Mix, Part, Recipe
+from etl.recipes.cleaning_steps import AcrossSourcesStep, SourceStep
+from etl.recipes.mix_steps import TextDrawStep
+from etl.recipes.recipe import Mix, Part
 from etl.recipes.record import KEPT
 from etl.recipes.step import Controls, Step
-from etl.recipes.steps import default_mix_step
+from etl.recipes.steps import default_mix_step, draws_among, sources_among
 from etl.run.graph import Pipeline, Reader, Source, Splits
 from etl.run.output import Summary
 from etl.run.write import is_too_short
@@ -68,9 +68,9 @@ def estimates_of(
     recipe = steps[0].recipe
     if recipe.shards:
         return []
-    mixing = [step for step in steps if isinstance(step, MixStep)] or [default_mix_step(recipe)]
+    mixing = draws_among(steps) or [default_mix_step(recipe)]
     found: dict[tuple[str, str], Estimate] = {}
-    for step in (step for step in steps if isinstance(step, SourceStep)):
+    for step in sources_among(steps):
         name, sample = step.source.name, _sample_of(step, states, root, controls)
         for drawing, part in ((each, part) for each in mixing for part in each.mix.parts if part.source == name):
             estimate = _estimate(sample, drawing, part)
@@ -81,16 +81,18 @@ def estimates_of(
     return [found[each.mix.name, part.source] for each in mixing for part in each.mix.parts]
 
 
-def disk_of(recipe: Recipe, estimates: Sequence[Estimate]) -> int:
+def disk_of(steps: Sequence[Step], estimates: Sequence[Estimate]) -> int:
     """The bytes of the finished output."""
-    cleaned = sum({each.source: each.bytes for each in estimates}.values())
+    names = {step.name for step in steps}
+    cleaned = sum({each.source: each.bytes for each in estimates if SOURCES + each.source in names}.values())
+    copies = 1 + sum(not step.points_to_text for step in steps if isinstance(step, AcrossSourcesStep))
     drawn = [(each, each.tokens if each.share is None else each.share - each.short_by) for each in estimates]
-    mixed = sum(each.bytes * tokens / max(1, each.tokens) for each, tokens in drawn) if recipe.mixes else 0
-    ids = sum(tokens for _, tokens in drawn) * _BYTES_OF_AN_ID * len(recipe.tokenizings)
-    return round(cleaned * (2 if recipe.cleaning else 1) + mixed + ids)
+    mixed = sum(each.bytes * tokens / max(1, each.tokens) for each, tokens in drawn if in_mix(each.mix, MIX) in names)
+    ids = sum(tokens for _, tokens in drawn) * _BYTES_OF_AN_ID * len(steps[0].recipe.tokenizings)
+    return round(cleaned * copies + mixed + ids)
 
 
-def in_words(recipe: Recipe, estimates: Sequence[Estimate]) -> list[str]:
+def in_words(steps: Sequence[Step], estimates: Sequence[Estimate]) -> list[str]:
     lines = []
     for each in estimates:
         line = f"{each.source}{f' in {each.mix}' if each.mix else ''} has about {plural(each.documents, 'document')} "
@@ -103,7 +105,7 @@ def in_words(recipe: Recipe, estimates: Sequence[Estimate]) -> list[str]:
                 ", so the run is likely to fail" * each.fails
             )
         lines.append(line + (f" (not counting {', '.join(each.leaves_out)})" if each.leaves_out else ""))
-    disk = f"the output takes about {format_size(disk_of(recipe, estimates))} on disk; these figures come from a sample"
+    disk = f"the output takes about {format_size(disk_of(steps, estimates))} on disk; these figures come from a sample"
     return [*lines, disk] if lines else []
 
 
@@ -143,7 +145,7 @@ def _sample_of(step: SourceStep, states: Mapping[str, Summary], root: Location, 
     return _Sample(_InMemory(cleaned).frame(), cleaned.num_rows, file.tell(), scale, leaves_out)
 
 
-def _estimate(sample: _Sample, step: MixStep, part: Part) -> Estimate:
+def _estimate(sample: _Sample, step: TextDrawStep, part: Part) -> Estimate:
     docs, scale, leaves_out = sample.docs, sample.scale, list(sample.leaves_out)
     if (select := part.select) and select.where:
         if set(replace(select, selection=None).columns) <= set(docs.columns):

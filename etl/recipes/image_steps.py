@@ -70,13 +70,13 @@ class SampleMixStep(DrawStep):
                 samples = apart.without_those_in(apart.with_key_hashes(samples), hashes)
             if self.mix.counts_selected_rows:
                 samples = count_by_source(samples, SELECTED)
-            frames.append(self._in_drawing_order(_IntoJson(fields).lift(samples)))
-        return _write(frames, fetched, out, self.recipe, self._budget(Samples()), controls)
+            frames.append(self.in_drawing_order(_IntoJson(fields).lift(samples)))
+        return _write(frames, fetched, out, self.recipe, self.budget_in(Samples()), controls)
 
     def rows_of(self, inputs: Sequence[Location], controls: Controls) -> dd.DataFrame:
         return apart.with_key_hashes(read_shards(inputs, extensions=[JSON]))
 
-    def _weighed(self, frame: dd.DataFrame) -> dd.DataFrame:
+    def weighed(self, frame: dd.DataFrame) -> dd.DataFrame:
         raise UsageError(f"Images are selected by samples. Leave out {spell('weigh', 'tokens')}.")
 
 

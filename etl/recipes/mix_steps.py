@@ -1,4 +1,4 @@
-"""The steps of one mix: drawing its documents, and tokenizing them."""
+"""The steps that draw the documents of a mix."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from etl.own.conditions import never_holds_without
 from etl.own.where import filter_rows
 from etl.recipes import apart
 from etl.recipes.chats import count_chat_tokens
-from etl.recipes.cleaning_steps import with_only
+from etl.recipes.cleaning_steps import SourceStep, with_only
 from etl.recipes.mixing import counting_as_written
 from etl.recipes.recipe import Mix, Part
-from etl.recipes.record import SELECTED, SOURCE, TRAINING
-from etl.recipes.source_column import count_by_source, rows_of_source
+from etl.recipes.record import SELECTED
+from etl.recipes.source_column import count_by_source, read_in_place, rows_of_source
 from etl.recipes.step import Controls, Step
 from etl.run.output import Folder, Summary
 from etl.run.partitions import Budget, Measure
@@ -33,7 +33,6 @@ from etl.sources.read import read
 from etl.text import columns
 from etl.text.shuffle import shuffle
 from etl.text.tokens.tokenize import count_tokens, room_in_a_row, special_tokens_of_a_text
-from etl.text.validation import split_validation
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,6 @@ class DrawStep(Step):
     def budget(self) -> int | None:
         return self.mix.budget
 
-    @abstractmethod
-    def rows_of(self, inputs: Sequence[Location], controls: Controls) -> dd.DataFrame:
-        """The rows that it has written to `inputs`, with the hashes that tell them apart."""
-
     def _cleaned_and_hashes(self, inputs: Sequence[Location]) -> tuple[Sequence[Location], dict[str, Location]]:
         count = len(inputs) - len(self.mix.not_in)
         return inputs[:count], dict(zip(self.mix.not_in, inputs[count:], strict=True))
@@ -64,42 +59,50 @@ class DrawStep(Step):
             frame = frame if select.where is None else filter_rows(frame, select.where)
             if not select.selection:
                 return frame
-            weighed = self._weighed(frame) if select.selection.weigh == "tokens" else frame
+            weighed = self.weighed(frame) if select.selection.weigh == "tokens" else frame
             return with_selection(weighed, select.selection)
 
     @abstractmethod
-    def _weighed(self, frame: dd.DataFrame) -> dd.DataFrame:
+    def weighed(self, frame: dd.DataFrame) -> dd.DataFrame:
         """With the tokens of each row."""
 
-    def _in_drawing_order(self, frame: dd.DataFrame) -> dd.DataFrame:
+    def in_drawing_order(self, frame: dd.DataFrame) -> dd.DataFrame:
         is_shuffled = self.mix.budget and self.mix.order == "shuffled"
         return shuffle(frame, seed=self.mix.seed) if is_shuffled else frame
 
-    def _budget(self, measure: Measure) -> Budget:
+    def budget_in(self, measure: Measure) -> Budget:
         mix = self.mix
         if mix.budget is None:
-            return Budget(measure=measure, joins_inputs=True)
+            return Budget(measure=measure, joins_inputs=True, fills_columns=True)
         weights, repeats = zip(*((float(part.weight), part.max_repeats) for part in mix.parts), strict=True)
-        return Budget(mix.budget, "source", weights, mix.seed, repeats, measure, allow_short=mix.allow_short)
+        return Budget(
+            mix.budget, "source", weights, mix.seed, repeats, measure, allow_short=mix.allow_short, fills_columns=True
+        )
 
 
 @dataclass(frozen=True)
-class MixStep(DrawStep):
+class TextDrawStep(DrawStep):
     load_tokenizer: Callable[[], Any]
-    draws_splits: bool
-    """True for a mix that an earlier release began. That drew whole splits, and counted what a layout cuts off."""
+    in_place: Mapping[str, SourceStep]
+    """The sources that it reads from their own inputs, by their names."""
 
-    def write(self, inputs: Sequence[Location], out: Location, controls: Controls) -> Summary:
+    def candidates(self, inputs: Sequence[Location], controls: Controls) -> list[dd.DataFrame]:
+        """For each source, the rows that the mix may take."""
         cleaned, hashes = self._cleaned_and_hashes(inputs)
-        docs, folders = read(cleaned, skip=controls["skip"]), [Folder.at(place) for place in cleaned]
-        frames = [self._drawn(rows_of_source(docs, part.source, folders), part, hashes) for part in self.mix.parts]
-        budget = self._budget(Tokens())
-        if self.draws_splits:
-            budget = replace(budget, order=self.mix.order)
-        return write_parquet(frames, out, budget=budget, **controls)
-
-    def rows_of(self, inputs: Sequence[Location], controls: Controls) -> dd.DataFrame:
-        return apart.with_text_hashes(with_only(read(inputs, skip=controls["skip"]), []))
+        whole = read(cleaned, skip=controls["skip"]) if cleaned else None
+        frames = []
+        for part in self.mix.parts:
+            if source := self.in_place.get(part.source):
+                with self.explaining(source.place):
+                    docs = read_in_place(source.frame([], controls), part.source)
+            else:
+                assert whole is not None
+                docs = rows_of_source(whole, part.source, [Folder.at(place) for place in cleaned])
+            docs = self.selected(docs, part)
+            if hashes:
+                docs = apart.without_those_in(apart.with_text_hashes(docs), hashes)
+            frames.append(count_by_source(docs, SELECTED) if self.mix.counts_selected_rows else docs)
+        return frames
 
     def refuse_absent_columns(self, names: Mapping[str, Sequence[str]]) -> None:
         """`names` are the columns of each earlier step. One that only other sources have is null in all of its rows."""
@@ -118,8 +121,8 @@ class MixStep(DrawStep):
         """With the tokens that the first tokenizing will write for each document."""
         if chat := self.recipe.chat:
             return count_chat_tokens(docs, self.load_tokenizer(), chat.flags)
-        docs = docs if rows.TOKENS in docs.columns else self._weighed(docs)
-        if self.draws_splits or not self.recipe.tokenizings:
+        docs = docs if rows.TOKENS in docs.columns else self.weighed(docs)
+        if not self.recipe.tokenizings:
             return docs
         first, tokenizer = self.recipe.tokenizings[0], self.load_tokenizer()
         given = options.take(Tokenizing, dict(first.flags))
@@ -130,47 +133,41 @@ class MixStep(DrawStep):
             raise first.place.error(str(error)) from error
         return counting_as_written(docs, room, special_tokens_of_a_text(tokenizer, given.row_layout, is_megatron))
 
-    def _drawn(self, docs: dd.DataFrame, part: Part, hashes: Mapping[str, Location]) -> dd.DataFrame:
-        docs = self.selected(docs, part)
-        if hashes:
-            docs = apart.without_those_in(apart.with_text_hashes(docs), hashes)
-        if self.mix.counts_selected_rows:
-            docs = count_by_source(docs, SELECTED)
-        if not self.mix.budget:
-            return apart.without_columns(docs, [rows.TOKENS])
-        return self.counted(docs if self.draws_splits else self._in_drawing_order(docs))
-
-    def _weighed(self, frame: dd.DataFrame) -> dd.DataFrame:
+    def weighed(self, frame: dd.DataFrame) -> dd.DataFrame:
         return columns.also_for_conversations(count_tokens)(frame, self.load_tokenizer())
 
 
 @dataclass(frozen=True)
-class HashStep(Step):
-    """Lists the documents of a mix, for the mixes that must not have them."""
+class MixStep(TextDrawStep):
+    """Writes the mix as text."""
 
-    drawn: DrawStep
+    draws_splits: bool = False
+    """True for a mix that an earlier release began. That drew whole splits, and counted what a layout cuts off."""
 
     def write(self, inputs: Sequence[Location], out: Location, controls: Controls) -> Summary:
-        return write_parquet(apart.only_hashes(self.drawn.rows_of(inputs, controls)), out, **controls)
+        frames = [self._drawn(docs) for docs in self.candidates(inputs, controls)]
+        budget = self.budget_in(Tokens())
+        if self.draws_splits:
+            budget = replace(budget, order=self.mix.order)
+        return write_parquet(frames, out, budget=budget, **controls)
+
+    def rows_of(self, inputs: Sequence[Location], controls: Controls) -> dd.DataFrame:
+        return apart.with_text_hashes(with_only(read(inputs, skip=controls["skip"]), []))
+
+    def _drawn(self, docs: dd.DataFrame) -> dd.DataFrame:
+        if not self.mix.budget:
+            return apart.without_columns(docs, [rows.TOKENS])
+        if not self.draws_splits:
+            return self.counted(self.in_drawing_order(docs))
+        return self.counted(docs) if self.recipe.chat else self.weighed(docs)
 
 
 @dataclass(frozen=True)
-class TokenizeStep(Step):
-    flags: Mapping[str, Any]
-    load_tokenizer: Callable[[], Any]
+class HashStep(Step):
+    """Lists the documents that a mix has written, for the mixes that must not have them."""
 
-    @property
-    def budget(self) -> int | None:
-        return self.flags["tokens"] or None
+    rows_of: Callable[[Sequence[Location], Controls], dd.DataFrame]
+    """Reads those rows, with the hashes that tell them apart."""
 
     def write(self, inputs: Sequence[Location], out: Location, controls: Controls) -> Summary:
-        sink = dict(self.flags)
-        tokenizing = options.take(Tokenizing, sink)
-        if tokenizing.format != "megatron" and tokenizing.layout in (None, "padded", "ragged"):
-            tokenizing = replace(tokenizing, keep=tuple(dict.fromkeys([*tokenizing.keep, SOURCE])))
-        docs = with_only(read(inputs, skip=controls["skip"]), [*tokenizing.keep, SOURCE])
-        # A packed row has no source, so the split comes early, where each source's part of it can be counted.
-        if tokenizing.validation is not None:
-            docs = split_validation(docs, tokenizing.validation, seed=tokenizing.seed)
-        docs = count_by_source(docs, TRAINING)
-        return replace(tokenizing, validation=None).write(docs, out, self.load_tokenizer(), **sink, **controls)
+        return write_parquet(apart.only_hashes(self.rows_of(inputs, controls)), out, **controls)

@@ -45,14 +45,18 @@ def where_rows_went(sources: Sequence[str], done: Mapping[str, Summary], drawn: 
     """A line for each source that fell short. `done` has the steps before the mix, and `drawn` is the mix so far."""
     lines = []
     for name in sources:
-        own = done[SOURCES + name].rows
-        reasons = ", ".join(f"{reason} {count:,}" for reason, count in own.rejected.items())
-        line = f"  {name}: {own.read:,} read, {own.kept:,} left after its own cleaning"
-        line += f" ({reasons})" if reasons else ""
+        if step := done.get(SOURCES + name):
+            reasons = ", ".join(f"{reason} {count:,}" for reason, count in step.rows.rejected.items())
+            line = f"  {name}: {step.rows.read:,} read, {step.rows.kept:,} left after its own cleaning"
+            line += f" ({reasons})" if reasons else ""
+        elif drawn:
+            line = f"  {name}: {drawn.counts.get(f'{KEPT}.{name}', 0):,} read"
+        else:
+            continue
         if CLEAN in done:
             kept = done[CLEAN].counts.get(f"{KEPT}.{name}", 0)
             line += f", {kept:,} left after the cleaning across sources"
-            line += f" (`etl rejects {done[CLEAN].output}` shows why)" if kept < own.kept else ""
+            line += f" (`etl rejects {done[CLEAN].output}` shows why)" if step and kept < step.rows.kept else ""
         if drawn and drawn.rows.rejected:
             selected = drawn.counts.get(f"{SELECTED}.{name}")
             line += "" if selected is None else f", {selected:,} left to draw from"

@@ -44,6 +44,10 @@ class Cleaning:
     own_steps: list[OwnStep]
     promptings: Sequence[Prompting] = ()
 
+    @property
+    def is_empty(self) -> bool:
+        return self.flags is None and not (self.own_steps or self.promptings)
+
     def options(self, columns: Sequence[str] = ("html",)) -> CleanOptions:
         """What its flags ask for, with the preset spelled out for rows that have these columns."""
         flags = {name: value for name, value in (self.flags or {}).items() if name != "part_size"}
@@ -159,6 +163,8 @@ class Recipe:
     tokenizings: list[Tokenizing]
     shards: Shards | None
     """Only a recipe of images has this."""
+    keeps_text: bool
+    """Whether the text of each mix is written beside its tokens."""
     card: dict[str, Any]
     keys: frozenset[str]
     """Every key that a recipe may have, so that a job's messages can name them."""

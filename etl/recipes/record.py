@@ -24,14 +24,20 @@ from etl.base.results import (
     token_steps,
 )
 from etl.base.storage import Location
-from etl.run.output import Folder, Summary
+from etl.run.output import Folder, Rows, Summary
 
 SOURCE = "source"
 """The column with the name of a row's source."""
 KEPT, SELECTED, TRAINING = "kept", "selected", "training"
 """The prefixes of the counters of each source's rows: in a cleaning step, in a mix, and in a tokenizing step."""
+ALL_ROWS = "_all"
+"""Stands for a source in the counter of all sources' rows, with those for validation."""
+UNREAD = "unread"
+"""The prefix of the counters of a source's rows that could not be read in place, by their reasons."""
+ENDED_TOKENS = "tokens with end tokens"
+"""What a draw into Parquet counts where the result is the same tokens in Megatron's format."""
 FORMAT = 2
-"""The first had no named mixes and no images."""
+"""The first had no named mixes and no images, and stored the text in every step."""
 
 
 class DamagedRecordError(OutputError):
@@ -72,6 +78,12 @@ class Record(Struct, frozen=True, kw_only=True):
     """The columns that are kept from each source by default. An output keeps the list that it was begun with."""
     mixes_documents: bool = False
     """False if there is no mix, or if an earlier release began it."""
+    copies_text: bool = True
+    """True for an output that an earlier release began. Every step up to the tokens holds the text."""
+    text_steps: list[str] | None = None
+    """The last steps that hold the result as text, if it is stored as such."""
+    draws: dict[str, str] = {}
+    """The step that draws each mix, where that writes tokens."""
     has_images: bool = False
     redacts: list[str] = []
     """What is redacted, each as SOURCE:KIND."""
@@ -96,7 +108,8 @@ class Record(Struct, frozen=True, kw_only=True):
         for mix in self.mixes:
             steps = [step.removeprefix(f"{mix}/") for step in steps_of_mix(self.steps, mix)]
             steps = [step for step in steps if step != HASHES]
-            save_if_changed(out / mix / MIX_RESULT, msgspec.json.encode(Steps(steps, self.versions)), out)
+            result = Steps(steps, self.versions, [MIX] if MIX in steps else [])
+            save_if_changed(out / mix / MIX_RESULT, msgspec.json.encode(result), out)
         save_if_changed(out / RECIPE, msgspec.json.format(msgspec.json.encode(self)) + b"\n", out)
 
     @property
@@ -107,7 +120,7 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def texts(self) -> list[str]:
         """The last steps that hold text."""
-        return text_steps(self.steps)
+        return text_steps(self.steps) if self.text_steps is None else self.text_steps
 
     @property
     def funnels_by_mix(self) -> dict[str, list[Funnel]]:
@@ -123,7 +136,30 @@ class Record(Struct, frozen=True, kw_only=True):
     def draw_step(self, mix: str = "") -> str | None:
         """The step that draws this mix. The shards of images are drawn directly, unless they are shuffled."""
         names = (in_mix(mix, MIX), *([in_mix(mix, SHARDS)] if self.has_images else []))
-        return next((name for name in names if name in self.steps), None)
+        return self.draws.get(mix) or next((name for name in names if name in self.steps), None)
+
+    def redraws(self, step: str) -> bool:
+        """Whether this step only finds the documents of a tokenized mix again, and so repeats its rejects."""
+        mix, _, name = step.rpartition("/")
+        return name in (MIX, HASHES) and mix in self.draws
+
+    def in_place(self, summaries: Mapping[str, Summary], source: str) -> tuple[str, Rows] | None:
+        """For a source without a step: the first complete step that has read it, and the rows that it found there."""
+        for mix, funnels in self.funnels_by_mix.items():
+            step = self.draw_step(mix) or ""
+            has_it = SOURCES + source not in self.steps and any(funnel.source == source for funnel in funnels)
+            if has_it and step in summaries and summaries[step].complete:
+                counts, prefix = summaries[step].counts, f"{UNREAD}._{source}."
+                unread = {name.removeprefix(prefix): n for name, n in counts.items() if name.startswith(prefix)}
+                return step, Rows.of(counts.get(f"{KEPT}.{source}", 0), unread)
+        return None
+
+    def cleaned(self, summaries: Mapping[str, Summary], source: str) -> Rows | None:
+        """The rows of a source after its own cleaning."""
+        if own := summaries.get(SOURCES + source):
+            return own.rows
+        found = self.in_place(summaries, source)
+        return found[1] if found else None
 
     def counted(self, summaries: Mapping[str, Summary]) -> Record:
         """With each source's counts, taken from the `summaries` of the steps."""
@@ -134,32 +170,42 @@ class Record(Struct, frozen=True, kw_only=True):
     def _funnels(self, sources: Sequence[Funnel], done: Mapping[str, Summary], mix: str) -> list[Funnel]:
         drawn = done.get(self.draw_step(mix) or "")
         parts = {part["input"]: part for part in drawn.about.get("mix", ())} if drawn else {}
-        unit = "rows" if self.has_images else "tokens"
+        is_tokenized = bool(drawn) and mix in self.draws
+        unit = "rows" if self.has_images else ENDED_TOKENS if drawn and ENDED_TOKENS in drawn.counts else "tokens"
         total = sum(part[unit] for part in parts.values())
         tokenized = [] if self.has_images else token_steps(steps_of_mix(self.steps, mix))
-        result = done.get(tokenized[0]) if tokenized else None
-        training = result.counts if result and not result.rows.rejected and not result.about.get("budget") else None
+        result = drawn if is_tokenized else done.get(tokenized[0]) if tokenized else None
+        training = {} if result is None else _training_rows(result, parts if is_tokenized else {})
         has_selected = drawn and any(name.startswith(f"{SELECTED}.") for name in drawn.counts)
         funnels = []
         for planned in sources:
             name = planned.source
-            own, part = done.get(SOURCES + name), parts.get(name, {})
+            own, part = self.cleaned(done, name), parts.get(name, {})
             funnel = Funnel(
                 source=name,
                 weight=planned.weight,
-                read=own.rows.read if own else None,
-                cleaned=own.rows.kept if own else None,
+                read=own.read if own else None,
+                cleaned=own.kept if own else None,
                 kept=done[CLEAN].counts.get(f"{KEPT}.{name}", 0) if CLEAN in done else None,
                 selected=drawn.counts.get(f"{SELECTED}.{name}", 0) if drawn and has_selected else None,
                 drawn=part.get("rows"),
-                trained=None if training is None else training.get(f"{TRAINING}.{name}", 0),
-                tokens=part.get("tokens"),
+                trained=training.get(name, 0) if training else None,
+                tokens=None if self.has_images else part.get(unit),
                 share=part[unit] / max(1, total) if part else None,
                 readings=part.get("readings"),
                 ran_dry=part.get("ran_dry", False),
             )
             funnels.append(funnel)
         return funnels
+
+
+def _training_rows(tokens: Summary, drawn: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
+    """Each source's documents for training. It is empty where the step's counts do not tell."""
+    if drawn:
+        return {name: part["rows"] - part.get("validation_rows", 0) for name, part in drawn.items()}
+    counts = {name.partition(".")[2]: n for name, n in tokens.counts.items() if name.startswith(f"{TRAINING}.")}
+    offered = counts.pop(ALL_ROWS, None)
+    return counts if offered == tokens.rows.kept or not (tokens.rows.rejected or tokens.about.get("budget")) else {}
 
 
 def has_begun(step: Location) -> bool:

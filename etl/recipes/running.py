@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from etl.base.errors import ShortError
 from etl.base.storage import Location
 from etl.recipes.cleaning_steps import CleanStep, SourceStep
+from etl.recipes.mix_steps import DrawStep
 from etl.recipes.mixing import where_rows_went
 from etl.recipes.record import has_begun
-from etl.recipes.shortfall import refuse_if_short, smallest_first
+from etl.recipes.shortfall import refuse_if_short, refuse_if_short_in_place, smallest_first
 from etl.recipes.states import state_of
 from etl.recipes.step import Controls, Step
+from etl.recipes.steps import sources_among
 from etl.run.output import Folder, Lease, Summary, audit
 
 log = logging.getLogger("etl")
@@ -33,15 +35,18 @@ class Runner:
 
     def run(self, sizes: Mapping[str, int]) -> dict[str, Summary]:
         """Gives the summary of each step. `sizes` are the bytes that each source's step reads."""
+        for source in sources_among(self.steps) if self._has_cleaning_left() else ():
+            if source not in self.steps:
+                refuse_if_short_in_place(source, self.steps, self.controls)
         for number, step in enumerate(smallest_first(self.steps, sizes), 1):
             try:
                 self._run_one(number, step)
                 if isinstance(step, SourceStep) and self._has_cleaning_left():
-                    refuse_if_short(step.name, self._done[step.name], self.root / step.name, self.steps)
+                    refuse_if_short(step, self._done[step.name], self.steps)
             except ShortError as error:
                 place = self.root / step.name
-                drawn = audit.own_status(Folder.at(place)) if step.after and has_begun(place) else None
-                error.args = (f"{error}\n{where_rows_went(error.inputs, self._done, drawn)}",)
+                drawn = audit.own_status(Folder.at(place)) if isinstance(step, DrawStep) and has_begun(place) else None
+                error.args = (f"{error}\n{where_rows_went(error.inputs, self._done, drawn)}".rstrip(),)
                 raise
         return {step.name: self._done[step.name] for step in self.steps}
 

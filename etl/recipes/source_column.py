@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,11 @@ import dask.dataframe as dd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.base import rows
-from etl.recipes.record import KEPT, SOURCE
+from etl.base import counters, rows
+from etl.recipes.record import ALL_ROWS, KEPT, SOURCE, UNREAD
 from etl.run.graph import Pipeline, Reader, Result, Source, Splits, Stage
 from etl.run.output import Folder
+from etl.sources.read import Files
 
 
 def with_source(frame: dd.DataFrame, name: str) -> dd.DataFrame:
@@ -39,6 +41,13 @@ def rows_of_source(frame: dd.DataFrame, name: str, outputs: Sequence[Folder]) ->
     return _OneSource(whole, name, holding).frame()
 
 
+def read_in_place(frame: dd.DataFrame, name: str) -> dd.DataFrame:
+    """The rows of a source that has no step of its own. Those that cannot be read are counted here."""
+    pipeline = Pipeline.of(frame)
+    assert isinstance(pipeline.source, Files)
+    return _CountUnread(name).lift(pipeline.reading(replace(pipeline.source, label=name)).frame)
+
+
 def named(frame: dd.DataFrame, name: str) -> dd.DataFrame:
     """The same rows, which a mix's summary calls by this name."""
     return _OneSource(Pipeline.of(frame).sources[0], name).frame()
@@ -49,6 +58,7 @@ class _Label(Stage):
     source: str
 
     name = "label"
+    is_repeatable = True
     reads = ()
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
@@ -60,15 +70,31 @@ class _Count(Stage):
     counter_prefix: str
 
     name = "tally"
+    is_repeatable = True
     reads = (SOURCE,)
 
     def options(self) -> dict[str, Any]:
         return {}
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
+        counts = {ALL_ROWS: kept.num_rows}
         if rows.SPLIT in kept.column_names:
             kept = kept.filter(pc.equal(kept[rows.SPLIT], rows.TRAIN))
-        return Result(counts={found["values"]: found["counts"] for found in pc.value_counts(kept[SOURCE]).to_pylist()})
+        counts |= {found["values"]: found["counts"] for found in pc.value_counts(kept[SOURCE]).to_pylist()}
+        return Result(counts=counts)
+
+
+@dataclass(frozen=True)
+class _CountUnread(Stage):
+    source: str
+
+    name = "tally"
+    is_repeatable = True
+
+    def transform(self, table: pa.Table, prepared: None) -> pa.Table:
+        for found in pc.value_counts(table[rows.REASON].drop_null()).to_pylist():
+            counters.add(f"{UNREAD}._{self.source}", found["values"], found["counts"])
+        return table
 
 
 class _OneSource(Source):
@@ -89,6 +115,11 @@ class _OneSource(Source):
 
     def plan(self, only: Collection[str] | None = None) -> list[Splits]:
         return self._whole.plan({file.name for file in self.files if only is None or file.name in only})
+
+    def with_row_bytes(self, size: int) -> Source:
+        smaller = copy(self)
+        smaller._whole = self._whole.with_row_bytes(size)
+        return smaller
 
     def reader(self) -> Reader:
         return partial(_read_one, self._whole.reader(), self.label) if self._is_shared else self._whole.reader()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,15 +11,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etl.base.errors import StaleError
+from etl.base.results import CLEAN, HASHES, SOURCES
 from etl.base.storage import Location
+from etl.base.token_columns import IDS
 from etl.recipes.carried import CARRIED
 from etl.recipes.cleaning_steps import AcrossSourcesStep, CleanStep
-from etl.recipes.mix_steps import HashStep, MixStep
+from etl.recipes.mix_steps import TextDrawStep
 from etl.recipes.own_code import check_own_steps
 from etl.recipes.recipe import Recipe
 from etl.recipes.record import Record, has_begun
 from etl.recipes.step import Controls, Step
-from etl.recipes.steps import steps_of
+from etl.recipes.steps import sources_among, steps_of
+from etl.recipes.token_steps import ConvertStep, DrawTokensStep, TokenizeStep
 from etl.run.driver import RECOGNIZED
 from etl.run.graph import Pipeline
 from etl.run.output import Folder, Summary, audit
@@ -28,19 +31,22 @@ from etl.sinks.usage import with_present_path
 
 def compared(
     recipe: Recipe, out: Location, earlier: Record | None, controls: Controls
-) -> tuple[list[Step], dict[str, Summary]]:
-    """The recipe's steps, and the state of each in the output that has the record `earlier`.
+) -> tuple[list[Step], dict[str, Summary], bool]:
+    """The recipe's steps, the state of each in the output that has the record `earlier`, and whether all copy the text.
 
-    A mix of an earlier release stands only while no step is stale, since a rebuild must equal a fresh build.
+    The steps of an earlier release stand only while none is stale, since a rebuild must equal a fresh build.
     """
-    carries = earlier.carries if earlier else CARRIED
-    if earlier and earlier.draws_splits(out):
-        steps = steps_of(recipe, out, carries, draws_splits=True)
-        states = _states_of(steps, out, controls)
-        if all(state.status != audit.STALE for state in states.values()):
-            return steps, states
+    carries, before = earlier.carries if earlier else CARRIED, dict[str, Summary]()
+    if earlier and earlier.copies_text and not recipe.shards:
+        steps = steps_of(recipe, out, carries, copies_text=True, draws_splits=earlier.draws_splits(out))
+        before = _states_of(steps, out, controls)
+        if all(state.status != audit.STALE for state in before.values()):
+            return steps, before, True
     steps = steps_of(recipe, out, carries)
-    return steps, _states_of(steps, out, controls)
+    states = _states_of(steps, out, controls)
+    # The reasons that were found first name what the user has changed.
+    changed = {name: state for name, state in before.items() if state.status == audit.STALE and name in states}
+    return steps, states | changed, False
 
 
 def _states_of(steps: Sequence[Step], out: Location, controls: Controls) -> dict[str, Summary]:
@@ -74,7 +80,8 @@ def state_of(step: Step, out: Location, controls: Controls) -> Summary:
     folder = Folder.at(place)
     present = with_present_path(audit.own_status(folder), folder)
     # A job takes a larger budget as more work to do, and so refuses nothing.
-    if (budget := step.budget) != (earlier := folder.job().options.get(unit := step.recipe.unit)):
+    if (budget := step.budget) != (earlier := folder.job().options.get(step.budget_key)):
+        unit = step.recipe.unit
         changes.append(f"it was written with {unit} {earlier}, and the recipe has {unit} {budget}")
     if changes:
         return _stale(place, changes)
@@ -98,9 +105,10 @@ def rehearse(steps: Sequence[Step], out: Location, controls: Controls) -> dict[s
             with step.explaining():
                 step.write([], out / step.name, {**_dry(controls), "overwrite": True})
         return sizes
+    in_place = [source for source in sources_among(steps) if source not in steps]
     with tempfile.TemporaryDirectory(prefix="etl-") as folder:
         empty = Location.of(folder)
-        for step in steps:
+        for step in [*in_place, *steps]:
             inputs, place = [empty / name for name in step.after], (empty if step.after else out) / step.name
             with step.explaining():
                 if isinstance(step, CleanStep):
@@ -110,17 +118,28 @@ def rehearse(steps: Sequence[Step], out: Location, controls: Controls) -> dict[s
                         step.refuse_emptied_sources({name: schemas[name].names for name in step.after})
                     else:
                         sizes[step.name] = sum(file.size for file in Pipeline.of(docs).sources[0].files)
-                    step.write_frame(docs, place, {**_dry(controls), "overwrite": True})
+                    if step not in in_place:
+                        step.write_frame(docs, place, {**_dry(controls), "overwrite": True})
                 else:
-                    if isinstance(step, MixStep):
+                    if isinstance(step, TextDrawStep):
                         step.refuse_absent_columns({name: schema.names for name, schema in schemas.items()})
-                    step.write(inputs, place, _dry(controls))
-                    read = [schemas[name] for name in step.after]
-                    columns = pa.schema({field.name: field for each in read for field in each}.values())
-                    schemas[step.name] = pa.schema([("hash", pa.uint64())]) if isinstance(step, HashStep) else columns
+                    step.write(inputs, place, {**_dry(controls), "overwrite": True})
+                    schemas[step.name] = _written_by(step, schemas)
             Path(folder, step.name).mkdir(parents=True)
             pq.write_table(schemas[step.name].empty_table(), Path(folder, step.name, "rows.parquet"))
     return sizes
+
+
+def _written_by(step: Step, schemas: Mapping[str, pa.Schema]) -> pa.Schema:
+    """As much of a step's columns as a later step looks at. `schemas` has those of the sources and earlier steps."""
+    if step.name.endswith(f"/{HASHES}"):
+        return pa.schema([("hash", pa.uint64())])
+    if isinstance(step, TokenizeStep | DrawTokensStep | ConvertStep):
+        return pa.schema([(IDS, pa.list_(pa.int32()))])
+    read = (
+        [schemas[CLEAN]] if CLEAN in schemas else [each for name, each in schemas.items() if name.startswith(SOURCES)]
+    )
+    return pa.schema({field.name: field for each in read for field in each}.values())
 
 
 def _dry(controls: Controls) -> Controls:

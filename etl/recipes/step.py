@@ -31,6 +31,11 @@ class Step(ABC):
     def budget(self) -> int | None:
         return None
 
+    @property
+    def budget_key(self) -> str:
+        """The name under which its job stores the budget."""
+        return self.recipe.unit
+
     @abstractmethod
     def write(self, inputs: Sequence[Location], out: Location, controls: Controls) -> Summary:
         """Run the job on the outputs of the steps in `after`."""

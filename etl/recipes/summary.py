@@ -28,7 +28,6 @@ def plan_summary(
     estimates: Sequence[Estimate],
     notes: list[str],
 ) -> Summary:
-    recipe = steps[0].recipe
     statuses = {step.name: states[step.name].status if states else "planned" for step in steps}
     reasons = {name: state.notes for name, state in states.items() if state.status == STALE}
     lines = [
@@ -38,8 +37,8 @@ def plan_summary(
     advice = [f"pass {spell('rebuild', True)} to discard and redo what is stale"] if reasons else []
     about: dict[str, Any] = {"steps": statuses, "stale": reasons}
     if estimates:
-        about |= {"estimates": msgspec.to_builtins(estimates), "disk": disk_of(recipe, estimates)}
-    lines += in_words(recipe, estimates)
+        about |= {"estimates": msgspec.to_builtins(estimates), "disk": disk_of(steps, estimates)}
+    lines += in_words(steps, estimates)
     return Summary("run", str(root), STALE if reasons else "planned", about=about, notes=[*lines, *notes, *advice])
 
 
@@ -47,23 +46,27 @@ def result_summary(
     record: Record, root: Location, states: Mapping[str, Summary], notes: list[str], seconds: float | None
 ) -> Summary:
     """The summary of a finished recipe. Rows add up over all cleaning steps. Tokens and files are the result's."""
-    sources = [state for name, state in states.items() if name.startswith(SOURCES)]
-    rejected = sum((Counter(state.rows.rejected) for state in sources), Counter[str]())
+    sources = [rows for funnel in record.sources if (rows := record.cleaned(states, funnel.source))]
+    rejected = sum((Counter(rows.rejected) for rows in sources), Counter[str]())
     rejected.update(states[CLEAN].rows.rejected if CLEAN in states else {})
-    kept = states[CLEAN].rows.kept if CLEAN in states else sum(state.rows.kept for state in sources)
+    kept = states[CLEAN].rows.kept if CLEAN in states else sum(rows.kept for rows in sources)
+    in_place = [found for funnel in record.sources if (found := record.in_place(states, funnel.source))]
+    left_out = {name: Counter(state.rows.rejected) for name, state in states.items() if not record.redraws(name)}
+    for name, rows in in_place:
+        left_out[name] -= Counter(rows.rejected)
     results = {name: states[name] for name in record.results}
     first = states[record.results[0]]
     said = [
         f"{name}: {note}"
         for name, state in states.items()
         for note in state.notes
-        if state is first or record.mixes or note not in first.notes
+        if (state is first or record.mixes or note not in first.notes) and not record.redraws(name)
     ]
     late = [
         f"{name}: {line}"
-        for name, state in states.items()
+        for name, reasons in left_out.items()
         if name != CLEAN and not name.startswith(SOURCES)
-        for line in _left_out(state.rows.rejected)
+        for line in _left_out(reasons)
     ]
     firsts = [states[(token_steps(own) or own)[0]] for own in (steps_of_mix(record.steps, mix) for mix in record.mixes)]
     about = {

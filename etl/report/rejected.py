@@ -20,7 +20,7 @@ from etl.base.sizes import MIB
 from etl.base.storage import Location
 from etl.report.redaction import Scrubber
 from etl.run.graph import Pipeline
-from etl.run.output import Folder, audit
+from etl.run.output import Folder, Job, audit
 from etl.run.output.audit import Input
 from etl.sources.read import read, reading_of
 from etl.stats.texts import HTML, Texts
@@ -48,8 +48,8 @@ def with_texts(folder: Folder, rejects: Iterable[dict[str, Any]], reach: float =
         if record is None or "text_column" not in job.options:
             return "this job read no text from a file"
         try:
-            now = present()[record.path]
-            return _File(Location.of(now.path, folder.root.options), (now.bytes, now.version), job.options, reach)
+            now, options = present()[record.path], _options_for(record.path, job)
+            return _File(Location.of(now.path, folder.root.options), (now.bytes, now.version), options, reach)
         except EtlError as error:
             return str(error)
 
@@ -64,6 +64,14 @@ def with_texts(folder: Folder, rejects: Iterable[dict[str, Any]], reach: float =
             for line, value in zip(batch, scrub.each([line.get(name) for line in batch]), strict=True):
                 line[name] = value
         yield from batch
+
+
+def _options_for(path: str, job: Job) -> Mapping[str, Any]:
+    """Each input of a mix is read with options of its own."""
+    for number, plan in enumerate(job.plan.get("inputs", ()), 1):
+        if path in plan["files"] and (own := job.steps.get(f"source 1 of input {number}")):
+            return dict(own)
+    return job.options
 
 
 def _under_earlier_path(path: str, inputs: Sequence[Input]) -> Input | None:

@@ -33,7 +33,8 @@ def write_parts(
     **options: Any,
 ) -> Summary:
     """`recorded` is what a later run must compare besides the sink's options."""
-    budget, controls = options.pop("budget", None) or Budget.take(options, Tokens()), only(Controls, options)
+    asked = Budget.take(options, Tokens())
+    budget, controls = options.pop("budget", asked), only(Controls, options)
     place, pipelines = Location.of(out, controls.storage_options), pipelines_of(frames)
     if single and not place.is_local:
         raise UsageError(f"One file can be grown only on a local disk. For {place.parent}, name a folder.")

@@ -253,7 +253,7 @@ class Files(Source):
     def _found_again(self, asked: ReadOptions) -> Files:
         source = Files.find(asked).naming([name for name in self.schema.names if name in self.named], search=False)
         source = replace(source, awaited=self.awaited, is_passed_on=self.is_passed_on, revision=self.revision)
-        return replace(source, row_bytes=self.row_bytes, grouped=self.grouped)
+        return replace(source, label=self.label, row_bytes=self.row_bytes, grouped=self.grouped)
 
     def require(self, column: str, option: str) -> None:
         if option == "text_column":

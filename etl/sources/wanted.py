@@ -75,7 +75,7 @@ def run_widening(
         except MisfitError as error:
             widen = partial(Files.with_types, types=error.types)
             pipelines = [_changed(each, widen) for each in job.pipelines]
-            if any(new is old for new, old in zip(pipelines, job.pipelines, strict=True)):
+            if all(new is old for new, old in zip(pipelines, job.pipelines, strict=True)):
                 raise
             log.warning("Later rows need another type for %s, so the job begins again.", ", ".join(error.types))
             controls = Restart(**{**vars(controls), "overwrite": True})

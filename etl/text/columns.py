@@ -187,6 +187,7 @@ class _Rename(Stage):
     text_column: str
 
     name = "rename"
+    is_repeatable = True
 
     def transform(self, table: pa.Table, prepared: None) -> pa.Table:
         return table.rename_columns({self.text_column: "text"})

@@ -11,7 +11,7 @@ from tests.support import documents, write_jsonl
 
 WEB, CODE, SMALL = documents(300), documents(150, 1), documents(20, 2)
 QUESTION = "A farmer sells twelve pears each morning and nine plums each evening, so how many fruits go in one week?"
-STEPS = ["sources/web", "sources/code", "sources/small", "clean", "mix", "tokens", "tokens-megatron"]
+STEPS = ["sources/web", "sources/code", "sources/small", "clean", "tokens", "mix", "tokens-megatron"]
 BUDGET = 20_000
 RECIPE = """\
 sources:
@@ -20,6 +20,7 @@ sources:
   small: {inputs: small.csv, weight: 0.15, max_repeats: 4}
 clean: {dedup: exact, decontaminate: [evals/test.jsonl]}
 tokens: 2e4
+keep_text: true
 tokenize:
   tokenizer: ./model
   layout: best-fit

@@ -56,9 +56,9 @@ def test_a_recount_with_transformers_gives_each_share_to_within_one_document(bui
 
 
 def test_each_step_of_text_names_its_rows_source_and_an_earlier_sources_copy_stays(built):
-    for step in STEPS[3:5]:
-        rows = pd.read_parquet(built / "out" / step)
-        assert list(rows.columns) == ["text", "source", "id"]
+    for step in ("clean", "mix"):
+        rows = etl.read(built / "out" / step).compute()
+        assert list(rows.columns)[:3] == ["text", "source", "id"]
         assert rows["source"].tolist() == [SOURCE_OF[text] for text in rows["text"]]
 
 
@@ -82,14 +82,14 @@ def test_a_changed_last_step_is_redone_only_on_request_and_leaves_earlier_files_
     assert etl.run_recipe(recipe, out).status == "already complete"
     edit(recipe, "max_length: 256", "max_length: 128")
     reason = "it was written with max_length 256, and the recipe has max_length 128"
-    assert stale(project) == {"tokens": [reason], "tokens-megatron": [reason]}
+    assert list(stale(project)) == STEPS[4:] and stale(project)["tokens"] == [reason]
     assert reason in invoke("status", out, status=1).stdout
-    with pytest.raises(etl.OutputError, match=r"(?s)2 steps of the recipe are stale.*rebuild=True"):
+    with pytest.raises(etl.OutputError, match=r"(?s)3 steps of the recipe are stale.*rebuild=True"):
         etl.run_recipe(recipe, out)
     assert times(out) == before
     assert etl.run_recipe(recipe, out, rebuild=True).status == "complete"
-    assert {name: time for name, time in times(out).items() if not name.startswith("tokens")} == {
-        name: time for name, time in before.items() if not name.startswith("tokens")
+    assert {name: time for name, time in times(out).items() if not name.startswith(("tokens", "mix"))} == {
+        name: time for name, time in before.items() if not name.startswith(("tokens", "mix"))
     }
     assert manifest(out / "tokens")["options"]["max_length"] == 128 and "128" in (out / "README.md").read_text()
 
@@ -99,10 +99,10 @@ def test_a_changed_last_step_is_redone_only_on_request_and_leaves_earlier_files_
     [
         ("min_chars: 40", "min_chars: 50", "sources/web", "min_chars 40, and the recipe has min_chars 50"),
         ("dedup: exact", "dedup: near", "clean", "dedup exact"),
-        ("tokens: 2e4", "tokens: 21k", "mix", "tokens 20000, and the recipe has tokens 21000"),
-        ("tokens: 2e4", "tokens: 19k", "mix", "tokens 20000, and the recipe has tokens 19000"),
-        ("weight: 0.6", "weight: 0.5", "mix", "weights"),
-        ("max_repeats: 4", "max_repeats: 2", "mix", "max_repeats"),
+        ("tokens: 2e4", "tokens: 21k", "tokens", "tokens 20000, and the recipe has tokens 21000"),
+        ("tokens: 2e4", "tokens: 19k", "tokens", "tokens 20000, and the recipe has tokens 19000"),
+        ("weight: 0.6", "weight: 0.5", "tokens", "weights"),
+        ("max_repeats: 4", "max_repeats: 2", "tokens", "max_repeats"),
         ("content, weight", "content, clean: {quality: true}, weight", "sources/code", "quality"),
     ],
 )
@@ -147,7 +147,7 @@ def test_a_source_that_runs_dry_is_named_with_the_share_that_it_reached(project)
 
 def test_a_mistake_in_a_late_step_is_refused_before_any_work(project):
     edit(project / "recipe.yaml", "validation: 0.1", "validation: 7")
-    with pytest.raises(etl.UsageError, match=r"recipe.yaml, line 7, in tokenize: .*validation"):
+    with pytest.raises(etl.UsageError, match=r"recipe.yaml, line 8, in tokenize: .*validation"):
         etl.run_recipe(project / "recipe.yaml", project / "new")
     assert not (project / "new").exists()
 

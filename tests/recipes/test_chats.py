@@ -60,7 +60,12 @@ def test_four_forms_are_deduplicated_and_mixed_by_the_tokens_that_the_template_g
         }
         for ids, labels in zip(own["input_ids"], own["labels"], strict=True):
             assert tokenizer.decode(labels[labels >= 0]) == expected[tuple(ids)] + "<|end|>"
-    assert "too_long" in str(summary) and "with the chat template" in (folder / "out/README.md").read_text()
+    assert "too_long" in str(summary) and "as they are written" in (folder / "out/README.md").read_text()
+    with (folder / "recipe.yaml").open("a") as file:
+        file.write("keep_text: true\n")
+    etl.run_recipe(folder / "recipe.yaml", folder / "out")
+    again = etl.tokenize_chats(etl.read(folder / "out/mix"), small_tokenizer, chat_template=TEMPLATE).compute()
+    assert sorted(map(tuple, again["input_ids"])) == sorted(map(tuple, rows["input_ids"]))
     shown = printed("rejects", folder / "out/clean", "--text", "--json")
     assert [row["text"] for row in shown] == ["\n\n".join(pairs(0)[0])]
 

@@ -78,7 +78,7 @@ def test_phases_stay_apart_and_none_trains_on_what_another_holds_out(run, tmp_pa
     texts = documents(300, words=(8, 20))
     write_jsonl(tmp_path / "web.jsonl", [{"text": text, "score": n} for n, text in enumerate(texts)])
     write_jsonl(tmp_path / "twin.jsonl", texts)
-    web = {"inputs": "web.jsonl", "select": {"by": "score", "top": 0.6, "repeats": [1, 4]}}
+    web = {"inputs": "web.jsonl", "clean": {"min_chars": 1}, "select": {"by": "score", "top": 0.6, "repeats": [1, 4]}}
     recipe = {
         "sources": {"web": web, "twin": {"inputs": "twin.jsonl"}},
         "mixes": {
@@ -113,7 +113,7 @@ def test_phases_stay_apart_and_none_trains_on_what_another_holds_out(run, tmp_pa
     assert run(recipe).status == "already complete"
 
     recipe["mixes"]["main"]["tokens"] = 3000
-    stale = ["main/mix", "main/hashes", "main/tokens", "anneal/mix", "anneal/tokens"]
+    stale = ["main/tokens", "main/hashes", "anneal/tokens"]
     assert list(run(recipe, dry_run=True).about["stale"]) == stale
     run(recipe, rebuild=True)
     run(recipe, "fresh")

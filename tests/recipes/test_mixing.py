@@ -51,7 +51,7 @@ def test_shares_are_of_the_tokens_that_the_layout_keeps(run, tmp_path, small_tok
     assert written.to_dict() == {each["source"]: each["tokens"] for each in summary.about["sources"]}
     assert (abs(written - 2000) < 32).all()
     recipe["tokenize"]["max_length"] = 24
-    assert list(run(recipe, dry_run=True).about["stale"]) == ["mix", "tokens"]
+    assert list(run(recipe, dry_run=True).about["stale"]) == ["tokens"]
 
 
 def test_a_source_that_deduplication_empties_fails_the_run_and_says_where_its_rows_went(run, tmp_path):

@@ -90,7 +90,7 @@ def test_no_step_of_a_recipe_that_redacts_holds_raw_text(run, out, tmp_path):
     summary = run(PRIVATE + "tokens: 1k")
     assert summary.rows.rejected == {"contaminated": 2}
     for step in ("sources/web", "clean", "mix"):
-        assert sorted(pd.read_parquet(out / step)["text"]) == sorted(REDACTED)
+        assert sorted(etl.read(out / step)["text"].compute()) == sorted(REDACTED)
 
 
 def test_redaction_for_all_sources_finds_a_text_column_of_another_name(run, out, tmp_path):

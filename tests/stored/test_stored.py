@@ -193,5 +193,5 @@ def test_a_recipe_that_kept_raw_sources_beside_its_redacted_result_is_rebuilt_wi
     assert "redact" in error and "--rebuild" in error
     assert "ada@" in str(content(out / "sources/web/part-00000.parquet"))
     assert run("--rebuild")["status"] == "complete"
-    assert pq.read_table(out / "clean")["text"].to_pylist() == texts
+    assert etl.read(out / "clean")["text"].compute().tolist() == texts
     assert not any("@" in str(content(path)) for path in out.rglob("*.parquet"))

@@ -1,6 +1,7 @@
 """Stages that need the whole corpus, and the passes over staged files that run them."""
 
 from etl.run.corpus.interface import Corpus, Tables
+from etl.run.corpus.join import JoinInputs
 from etl.run.corpus.stage import CorpusStage
 
-__all__ = ["Corpus", "CorpusStage", "Tables"]
+__all__ = ["Corpus", "CorpusStage", "JoinInputs", "Tables"]

@@ -20,6 +20,7 @@ from etl.run.corpus.scatter import Slotting, route
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.stage import Stage, empty_table
 from etl.run.graph.tables import TO, Exchange, schema_of
+from etl.run.output import Receipt
 from etl.run.output.states import Block, blocks_of
 from etl.run.partitions.budget import Share
 from etl.run.partitions.draw import DrawInput
@@ -62,11 +63,12 @@ class StagedCorpus(Corpus):
     def summarize(
         self, frame: dd.DataFrame, name: str, summary: Prepare, schema: pa.Schema
     ) -> tuple[dd.DataFrame, Tables]:
-        """If the stages so far only mark rows, the marks are staged and the source is read twice. Else the rows are."""
+        """The source is read twice if the stages so far are repeatable or only mark rows. Else the rows are staged."""
         pipeline = Pipeline(frame)
         unmarked = pipeline.unmarked()
         current = self._passes.begin([pipeline])
-        stages_rows = unmarked is None and self._passes.run.division.stages_rows_with_summaries
+        repeats = unmarked is None and pipeline.is_repeatable
+        stages_rows = unmarked is None and not repeats and self._passes.run.division.stages_rows_with_summaries
         if stages_rows:
             commit = partial(current.stager.summaries_and_rows, summary)
         else:
@@ -76,15 +78,14 @@ class StagedCorpus(Corpus):
         current.end(receipts, withdraws_output=current.differs_from_earlier_run(receipts))
         staged = blocks_of(*receipts)
         if unmarked is None and not stages_rows:
-            return frame, _StagedTables.of(self._staging, schema, staged)
+            again = _without_losses(pipeline, receipts) if repeats else pipeline
+            return again.frame, _StagedTables.of(self._staging, schema, staged)
         summaries = _StagedTables.of(self._staging, schema, staged[::2])
         others = [(Span.of(block),) for block in staged[1::2]]
         if unmarked is None:
             return replace(self._passes.staged_rows([pipeline], staged), partitions=others).frame(), summaries
-        if any(receipt.skipped for receipt in receipts):
-            assert unmarked.source and unmarked.splits
-            unmarked = unmarked.reading(unmarked.source, pass_writer.without_losses(unmarked.splits, receipts))
-        return _Replay().lift_beside(unmarked.frame, block_frame(self._staging, others, _MARKS)), summaries
+        marks = block_frame(self._staging, others, _MARKS)
+        return _Replay().lift_beside(_without_losses(unmarked, receipts).frame, marks), summaries
 
     def regroup(self, sequences: Sequence[Tables], most_rows: int) -> tuple[Tables, list[tuple[int, int]]]:
         tables = [table for each in sequences if isinstance(each, _StagedTables) for table in each.tables]
@@ -126,7 +127,8 @@ class StagedCorpus(Corpus):
     def divide(self, frame: dd.DataFrame, prepare: Prepare, most: int, multiple: int, cut: Cut) -> dd.DataFrame:
         pipeline, share, self._share = Pipeline(frame), self._share or Share(), None
         limit = None if share.amount == float("inf") else int(share.amount)
-        staged = self._passes.gather([DrawInput(pipeline, share, pipeline.shorten)], limit, prepare, are_final=True)
+        shorten = None if self._passes.budget.keeps_rows_whole else pipeline.shorten
+        staged = self._passes.gather([DrawInput(pipeline, share, shorten)], limit, prepare, are_final=True)
         partitions = [
             tuple(Span(subset[index], start, stop, stop - start) for index, start, stop in stretch)
             for subset in blocks.by_subset(staged.blocks)
@@ -151,6 +153,14 @@ class StagedCorpus(Corpus):
         frame = block_frame(self._staging, [(each,) for each in slots], schema)
         commit = partial(current.stager.plain, schema.names, slotting)
         return blocks_of(*current.stage(Pipeline(frame), f"{name}.hop{slotting.shift}", commit, name))
+
+
+def _without_losses(pipeline: Pipeline, receipts: Sequence[Receipt]) -> Pipeline:
+    """For a second reading, which must leave out what the first one lost."""
+    if not any(receipt.skipped for receipt in receipts):
+        return pipeline
+    assert pipeline.source and pipeline.splits
+    return pipeline.reading(pipeline.source, pass_writer.without_losses(pipeline.splits, receipts))
 
 
 @dataclass(frozen=True)

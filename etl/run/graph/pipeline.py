@@ -96,6 +96,11 @@ class Pipeline:
         return any(source.is_staged for source in self.sources) or all(isinstance(each, ReadBeside) for each in leaves)
 
     @property
+    def is_repeatable(self) -> bool:
+        """Whether running it again costs less than staging its rows."""
+        return bool(self.source) and not self.has_own_code and all(stage.is_repeatable for stage in self.stages)
+
+    @property
     def has_input_rows(self) -> bool:
         return all(source.are_input_rows for source in self.sources) and not any(s.merges_rows for s in self.stages)
 
@@ -164,6 +169,28 @@ class Pipeline:
             return run(stage, expressions.frame_of(node.frame)).expr if isinstance(stage, WideStage) else node
 
         return self._rewrite(resolve)
+
+    def before(self, kind: type[Stage]) -> Pipeline:
+        """The steps before the first stage of this kind, or all if it has none."""
+        found = next((node for node in self._nodes() if isinstance(step_of(node), kind)), None)
+        return self if found is None else Pipeline(expressions.frame_of(found.frame))
+
+    def after(self, kind: type[Stage], frame: dd.DataFrame) -> Pipeline:
+        """The steps after the stage of this kind, on the rows of `frame`."""
+        return self._rewrite(lambda node: frame.expr if isinstance(step_of(node), kind) else node)
+
+    def with_unmerged(self, change: Callable[[dd.DataFrame], dd.DataFrame]) -> Pipeline:
+        """With `change` applied to the rows just before a stage merges them, or at the end if none does."""
+        if not any(stage.merges_rows for stage in self.wide_stages):
+            return Pipeline(change(self.frame))
+
+        def insert(node: Node) -> Node:
+            stage = step_of(node)
+            if isinstance(stage, WideStage) and stage.merges_rows:
+                return stage.lift(change(expressions.frame_of(node.frame))).expr
+            return node
+
+        return self._rewrite(insert)
 
     def unmarked(self) -> Pipeline | None:
         """The source's rows without the stages, if all that those do is mark rows."""

@@ -52,6 +52,8 @@ class Stage:
     """True if it makes new rows out of the input's, which then cannot be accounted for one by one."""
     needs_all_rows: ClassVar[bool] = False
     """True if it finds rows by their place in the partition, so that rejected ones must not be taken out before."""
+    is_repeatable: ClassVar[bool] = False
+    """True if it is so quick and certain that a later pass runs it again, and does not read a staged copy."""
     is_slow: ClassVar[bool] = False
     """True if a recipe should store what `apply` gives for each row. That must not depend on the other rows."""
     clean_order: ClassVar[float | None] = None

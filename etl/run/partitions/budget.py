@@ -68,6 +68,10 @@ class Budget:
     """True if several inputs without weights are written whole, one after another."""
     allow_short: bool = False
     """Accepts a mix in which an input ran out of data long before its share."""
+    fills_columns: bool = False
+    """True if the inputs may have different columns. A column is then null in the rows of an input that lacks it."""
+    keeps_rows_whole: bool = False
+    """True if the last row is not cut to meet the limit exactly."""
     draws_whole_partitions: bool = False
     """True for a shuffled draw that an earlier release began."""
 

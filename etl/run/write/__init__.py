@@ -1,6 +1,6 @@
 """From dataframes to an output: the planner, and the jobs that cut rows into parts or shards."""
 
-from etl.run.write.job import Frames, pipelines_of
+from etl.run.write.job import Frames, pipelines_of, with_same_subsets
 from etl.run.write.outcome import is_too_short, short_error
 from etl.run.write.parts import PartsJob
 from etl.run.write.shards.cuts import Cutter, Slice
@@ -32,4 +32,5 @@ __all__ = [
     "is_too_short",
     "pipelines_of",
     "short_error",
+    "with_same_subsets",
 ]

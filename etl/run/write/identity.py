@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from etl.base.plugins import versions_of
 from etl.run.graph.pipeline import Pipeline, merged_options
 from etl.run.output import Job
@@ -38,7 +40,22 @@ def describe(
     )
 
 
-def pinned(pipeline: Pipeline, job: Job) -> Pipeline:
+def all_pinned(pipelines: Sequence[Pipeline], job: Job) -> list[Pipeline]:
+    return [_pinned(pipeline, _for_input(job, number)) for number, pipeline in enumerate(pipelines, 1)]
+
+
+def _for_input(job: Job, number: int) -> Job:
+    """`job` with the options of one input of a mix. Its own list gives those of the first input the plain names."""
+    own = {step: options for step, options in job.steps.items() if step.endswith(f" of input {number}")}
+    if not own:
+        return job
+    of_steps = {name for options in job.steps.values() for name in options}
+    shared = {name: value for name, value in job.options.items() if name.partition(" #")[0] not in of_steps}
+    stages = [step.partition("(")[2].rpartition(")")[0] for step in own if step.startswith("stage")]
+    return structs.replace(job, options={**shared, **merged_options(own.values()), "stages": stages})
+
+
+def _pinned(pipeline: Pipeline, job: Job) -> Pipeline:
     """`pipeline`, reading the files, versions and columns that the stored `job` has fixed."""
     pipeline, source = pipeline.as_planned(job.options), pipeline.source
     if source is None:

@@ -17,6 +17,7 @@ from etl.run.cluster import one_cluster, reserve_memory
 from etl.run.corpus.blocks import StagedRows
 from etl.run.corpus.committed import StagedCorpus
 from etl.run.corpus.interface import Prepare
+from etl.run.corpus.join import JoinInputs
 from etl.run.corpus.passes import Passes, row_bytes_for
 from etl.run.driver import Work, drive
 from etl.run.graph.expressions import count_partitions
@@ -31,7 +32,8 @@ from etl.run.partitions.budget import Budget, Share
 from etl.run.partitions.draw import DrawInput
 from etl.run.schedule import Pace
 from etl.run.write import identity, outcome
-from etl.run.write.phases import Chain, DrawIntoParts, Gather, Outline, Phase, RunCorpusStages, Write
+from etl.run.write.joint_schema import joint_schema
+from etl.run.write.phases import Chain, DrawIntoParts, Gather, Outline, Phase, RunCorpusStages, RunJoinedStages, Write
 from etl.run.write.scrub import Scrubber
 from etl.run.write.sink import CutRule, Evenly
 
@@ -41,12 +43,15 @@ log = logging.getLogger("etl")
 
 
 def pipelines_of(frames: Frames) -> list[Pipeline]:
-    marked = [
-        with_rejected_rows(frame) for frame in (frames if isinstance(frames, list | tuple) and frames else [frames])
-    ]
+    return list(map(Pipeline, with_same_subsets(frames if isinstance(frames, list | tuple) and frames else [frames])))
+
+
+def with_same_subsets(frames: Sequence[Any]) -> list[dd.DataFrame]:
+    """If one of the frames has a validation split, all get the column for it."""
+    marked = list(map(with_rejected_rows, frames))
     if any(rows.SPLIT in frame.columns for frame in marked):
-        marked = [frame if rows.SPLIT in frame.columns else _AllForTraining().lift(frame) for frame in marked]
-    return list(map(Pipeline, marked))
+        return [frame if rows.SPLIT in frame.columns else _AllForTraining().lift(frame) for frame in marked]
+    return marked
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ class FrameJob(Work):
         if stored and draws_whole_partitions(stored):
             budget = replace(budget, draws_whole_partitions=True)
         self.budget, self.controls = budget, controls
-        self.pipelines = [identity.pinned(each, stored) if stored else each for each in pipelines]
+        self.pipelines = identity.all_pinned(pipelines, stored) if stored else list(pipelines)
         self.sources = [pipeline.source for pipeline in self.pipelines]
         files = (file for each in self.pipelines for source in each.sources for file in source.files)
         self.inputs = list({file.name: file for file in files}.values())
@@ -93,6 +98,7 @@ class FrameJob(Work):
         self.outline.phases()  # which refuses a budget that does not fit the inputs
         self.plans: list[Plan] = []
         self._check()
+        self.schema = joint_schema([each.schema for each in self.pipelines], budget.fills_columns)
 
     def run(self) -> Summary:
         with one_cluster():
@@ -164,10 +170,9 @@ class FrameJob(Work):
     def draw_inputs(self, run: Run, made: JobRows, shares: Sequence[Share]) -> list[DrawInput]:
         """A row is shortened by the stage that measured it, which the passes may have replaced by now."""
         inputs = []
-        for given, chain, pipeline, share in zip(
-            self.pipelines, self.outline.chains, made.pipelines, shares, strict=True
-        ):
-            shorten = None if chain.merges_rows else given.avoiding(run.unsound).shorten
+        for number, (pipeline, share) in enumerate(zip(made.pipelines, shares, strict=True)):
+            is_whole = self.outline.chains[number].merges_rows or self.budget.keeps_rows_whole
+            shorten = None if is_whole else self.pipelines[number].avoiding(run.unsound).shorten
             inputs.append(DrawInput(pipeline, share, shorten))
         return inputs
 
@@ -188,10 +193,16 @@ class FrameJob(Work):
             match phase:
                 case RunCorpusStages(number, share):
                     corpus = StagedCorpus(passes, share, has_budget=self.budget.limit is not None)
-                    made.pipelines[number] = _with_corpus_stages_run(made.pipelines[number], corpus)
+                    made.pipelines[number] = _with_corpus_stages_run(made.pipelines[number].before(JoinInputs), corpus)
+                case RunJoinedStages():
+                    assert made.gathered
+                    self.refuse_short_inputs(run, made)
+                    joined = pipelines[0].after(JoinInputs, passes.evenly(made.gathered))
+                    corpus = StagedCorpus(passes, None, has_budget=False)
+                    made.pipelines, made.gathered = [_with_corpus_stages_run(joined, corpus)], None
                 case Gather(shares, limit):
-                    cut = self.outline.cut
-                    prepare = _for_any_partition(cut.prepare) if isinstance(cut, Evenly) else None
+                    cut, is_last = self.outline.cut, phase is earlier[-1]
+                    prepare = _for_any_partition(cut.prepare) if isinstance(cut, Evenly) and is_last else None
                     inputs = self.draw_inputs(run, made, shares)
                     made.gathered = passes.gather(inputs, limit, prepare, are_final=prepare is not None)
         assert isinstance(last, DrawIntoParts | Write)
@@ -228,22 +239,12 @@ class FrameJob(Work):
         return size if size and size < self._stored_job.options.get("split_size", 0) else None
 
     def _check(self) -> None:
-        first, measure = max((pipeline.schema for pipeline in self.pipelines), key=len), self.budget.measure
+        measure = self.budget.measure
         for pipeline in self.pipelines:
             for place in filter(self.folder.holds, pipeline.places()):
                 raise OutputError(f"This job reads {place}, so it cannot write {self.folder}. Choose another output.")
             if self.budget.limit and measure.sizes(empty_table(pipeline.frame)) is None:
                 raise UsageError(f"A budget needs {measure.name} to count. {measure.advice}")
-            if not set(pipeline.schema.names) ^ set(first.names) <= {rows.LATE_FIELDS}:
-                raise UsageError(
-                    f"Inputs that are mixed need the same columns, not {first.names} and {pipeline.schema.names}."
-                )
-            for field in pipeline.schema:
-                if not _casts_exactly(field.type, wanted := first.field(field.name).type):
-                    raise UsageError(
-                        f"The column {field.name!r} holds {wanted} in one input of the mix and {field.type} in "
-                        "another. Leave it out, or convert it to one type."
-                    )
 
     def _plan_without_source(self, pipeline: Pipeline, earlier: Any, inputs_differ: bool) -> Plan:
         if earlier and inputs_differ:
@@ -259,19 +260,6 @@ def subsets_pattern(job: FrameJob) -> str:
     return f"({rows.TRAIN}|{rows.VALIDATION})/" if job.outline.has_validation else ""
 
 
-def _casts_exactly(given: pa.DataType, wanted: pa.DataType) -> bool:
-    """Whether Arrow's cast either keeps a value or fails. It would turn "007" into 7, and 1e300 into infinity."""
-    if given == wanted or pa.types.is_null(given) or pa.types.is_null(wanted):
-        return True
-    if all(pa.types.is_list(kind) or pa.types.is_large_list(kind) for kind in (given, wanted)):
-        return _casts_exactly(given.value_type, wanted.value_type)
-    if pa.types.is_floating(given):
-        return bool(wanted == pa.float64())
-    if pa.types.is_integer(given):
-        return bool(pa.types.is_integer(wanted) or pa.types.is_floating(wanted))
-    return rows.is_text(given) and rows.is_text(wanted)
-
-
 def _chain_of(pipeline: Pipeline) -> Chain:
     return Chain(
         has_corpus_stages=bool(pipeline.wide_stages),
@@ -279,6 +267,7 @@ def _chain_of(pipeline: Pipeline) -> Chain:
         depends_on_later_rows=any(stage.depends_on_later_rows for stage in pipeline.wide_stages),
         merges_rows=any(stage.merges_rows for stage in pipeline.wide_stages),
         has_validation=rows.SPLIT in pipeline.frame.columns,
+        is_joined=any(isinstance(stage, JoinInputs) for stage in pipeline.wide_stages),
     )
 
 

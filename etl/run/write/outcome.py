@@ -11,7 +11,7 @@ from etl.base.errors import ShortError
 from etl.base.sizes import plural
 from etl.base.spelling import spell
 from etl.run.output import DataFile, Outcome, Receipt, Run
-from etl.run.output.states import Drawn
+from etl.run.output.states import Drawn, blocks_of
 from etl.run.partitions.budget import Budget
 
 _TOLERATED_SHORTFALL = 0.01
@@ -35,6 +35,8 @@ def of_budget(run: Run, budget: Budget, names: Sequence[str], drawn: Sequence[Re
         ran_out = size < math.floor(limit * fraction) and not any(state.last for _, state in own)
         epochs = max((state.epoch for receipt, state in own if receipt.rows.kept), default=1)
         facts: dict[str, Any] = {"input": name, "share": share, unit: size, "ran_dry": ran_out}
+        held_out = [block for receipt, _ in own for block in blocks_of(receipt) if block.subset == rows.VALIDATION]
+        facts |= {"validation_rows": sum(block.rows for block in held_out)} if held_out else {}
         mix.append({**facts, "rows": sum(receipt.rows.kept for receipt, _ in own), "readings": epochs})
         if len(names) > 1 or epochs > 1:
             note = f"{name} {'ran out of data at' if ran_out else 'gave'} {size:,} {unit}, for a share of {share:,}"

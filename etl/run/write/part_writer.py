@@ -43,6 +43,8 @@ class PartWriter:
     schema: pa.Schema
     measure: Measure
     engines: Sequence[str]
+    optional: Sequence[str]
+    """The columns that an input of a mix may lack."""
 
     def commit(self, unit: str, partitions: Iterator[Accounted], drawn: Drawn | None = None) -> Receipt:
         """Write the partitions as one part, and their held-out rows as another."""
@@ -74,7 +76,10 @@ class PartWriter:
     def _tables(self, partitions: Iterator[Accounted], tally: Tally) -> Iterator[tuple[Subset, pa.Table]]:
         for accounted in partitions:
             tally.add(accounted, self.measure.figures(accounted.kept))
-            yield from ((subset, _conformed(table, self.schema)) for subset, table in rows.subsets(accounted.kept))
+            yield from (
+                (subset, _conformed(table, self.schema, self.optional))
+                for subset, table in rows.subsets(accounted.kept)
+            )
             del accounted  # before the next partition is computed
 
     def _write_files(self, unit: str, tables: Iterator[tuple[Subset, pa.Table]]) -> list[DataFile]:
@@ -107,11 +112,12 @@ class PartWriter:
         return counts
 
 
-def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+def _conformed(table: pa.Table, schema: pa.Schema, optional: Sequence[str]) -> pa.Table:
     """The data of `table` in the declared types, so that all parts have one schema. Dask checks only names."""
     data = rows.data_of(table)
-    if rows.LATE_FIELDS in schema.names and rows.LATE_FIELDS not in data.column_names:  # one input of a mix
-        data = data.append_column(rows.LATE_FIELDS, pa.nulls(data.num_rows, schema.field(rows.LATE_FIELDS).type))
+    for field in schema:
+        if field.name in optional and field.name not in data.column_names:
+            data = data.append_column(field.name, pa.nulls(data.num_rows, field.type))
     if set(data.column_names) != set(schema.names):
         raise UsageError(f"A partition has the columns {data.column_names}, but its `meta` declares {schema.names}.")
     columns = {}

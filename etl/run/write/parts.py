@@ -65,8 +65,7 @@ class PartsJob(FrameJob):
         self._command, self._sink, self._by_input, self._part_size = command, sink, name_by_input, part_size
         self._plan, self._recorded = _PartsPlan(0), recorded or {}
         self.growing = [budget.measure.name] if self.outline.can_draw_into_parts else []
-        self._schema = max((pipeline.schema for pipeline in self.pipelines), key=len)
-        if not self._schema.names:
+        if not self.schema.names:
             raise UsageError("The dataframe has no columns to write.")
         if part_size and folder.single:
             raise UsageError(f"{spell('part_size')} cannot go with a single file. Name a folder.")
@@ -88,7 +87,7 @@ class PartsJob(FrameJob):
             stems = [re.escape(planning.stem_of(file)) for file in self.inputs] if self._by_input else ["part"]
             names = rf"{subsets_pattern(self)}({'|'.join(stems)})-\d+({'|'.join(map(re.escape, self._sink.suffixes))})"
         # An added input may bring `_late_fields`, for fields that the first ones lacked.
-        columns = {field.name: str(field.type) for field in self._schema if field.name != rows.LATE_FIELDS}
+        columns = {field.name: str(field.type) for field in self.schema if field.name != rows.LATE_FIELDS}
         options = {**self._sink.options(), "name_by_input": self._by_input or None, "columns": columns}
         return self.describe(self._command, names, {**options, **self._recorded})
 
@@ -123,7 +122,8 @@ class PartsJob(FrameJob):
         return super().write(run)
 
     def write_files(self, run: Run, made: JobRows, phase: DrawIntoParts | Write) -> Outcome:
-        writer = PartWriter(run.folder, self._sink, self._schema, self.budget.measure, made.engines)
+        optional = self.schema.names if self.budget.fills_columns else [rows.LATE_FIELDS]
+        writer = PartWriter(run.folder, self._sink, self.schema, self.budget.measure, made.engines, optional)
         if isinstance(phase, DrawIntoParts):
             written = self._draw(run, made, phase, writer)
         elif isinstance(self.outline.cut, Evenly):

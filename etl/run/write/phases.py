@@ -25,6 +25,8 @@ class Chain:
     has_validation: bool = False
     depends_on_later_rows: bool = False
     """True if a stage judges each row against all others, as selection does."""
+    is_joined: bool = False
+    """True if it has a `JoinInputs`."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Gather:
 
 
 @dataclass(frozen=True)
+class RunJoinedStages:
+    """Run the passes of the stages after `JoinInputs` on the gathered rows, which are then the one input."""
+
+
+@dataclass(frozen=True)
 class DrawIntoParts:
     """Draw partitions in order, and write each as a part or append it to the one file."""
 
@@ -57,7 +64,7 @@ class Write:
     """Cut all rows into files by the sink's rule: the gathered rows, or else those of the one input."""
 
 
-Phase: TypeAlias = RunCorpusStages | Gather | DrawIntoParts | Write
+Phase: TypeAlias = RunCorpusStages | Gather | RunJoinedStages | DrawIntoParts | Write
 
 
 @dataclass(frozen=True)
@@ -99,14 +106,18 @@ class Outline:
         """`joins_drawn_partitions` asks for parts that are larger than one partition."""
         phases: list[Phase] = []
         shares, limit = self._shares(is_planned_in_draw_order), self.budget.limit
+        is_joined = any(chain.is_joined for chain in self.chains)
         for number, (chain, amount) in enumerate(zip(self.chains, self._exact_amounts(), strict=True)):
-            if chain.merges_rows:
+            if chain.merges_rows and not is_joined:
                 # Merged rows no longer tell the input's rows apart, so its share is drawn before they are made.
                 own = replace(shares[number], amount=amount) if self.budget.limit else shares[number]
                 phases.append(RunCorpusStages(number, own))
                 shares[number], limit = Share(shares[number].fraction), limit and limit - amount
             elif chain.has_corpus_stages:
                 phases.append(RunCorpusStages(number, None))
+        if is_joined:
+            phases += [Gather(shares, limit), RunJoinedStages()]
+            shares, limit = [Share()], None
         draws_directly = self.is_drawn and self.can_draw_into_parts and not joins_drawn_partitions
         if isinstance(self.cut, OneFile) or draws_directly:
             return [*phases, DrawIntoParts(shares, limit or None)]

@@ -18,6 +18,7 @@ from etl.base.sizes import MIB
 from etl.base.streams.ranges import RandomAccess
 from etl.sources import cursors
 from etl.sources.format import Estimate
+from etl.sources.formats import text_pointers
 from etl.sources.formats.tables import StoredColumns, TableFormat, blaming
 
 LARGE_GROUP = 64 * MIB
@@ -38,10 +39,11 @@ class Parquet(TableFormat):
 
     def estimate(self, file: InputFile, columns: Sequence[str] | None, text_column: str) -> Estimate:
         footer, stored = _footer(file), self._stored(file, text_column)
-        sizes = _decoded_sizes(file, tuple(stored.stored.names if columns is None else stored.needed_for(columns)))
+        needed = _in_the_file(file, stored.stored.names if columns is None else stored.needed_for(columns))
+        pointed_to = _sum_of(file, text_pointers.BYTES) if set(text_pointers.POINTERS) <= set(needed) else 0
         return Estimate(
             stored.schema(),
-            float(sizes.sum()),
+            float(_decoded_sizes(file, needed).sum()) + pointed_to,
             sum(_counts(footer)),  # some writers leave the footer's own count at 0
             is_certain=True,
             blocks=footer.num_row_groups,
@@ -58,18 +60,35 @@ class Parquet(TableFormat):
     def read(self, split: Split, schema: pa.Schema, text_column: str) -> pa.Table:
         stored = self._stored(split.file, text_column)
         stored.require(schema)
-        needed = stored.needed_for(schema.names)
+        wanted = stored.needed_for(schema.names)
+        needed = _in_the_file(split.file, wanted)
         with blaming(split.file, "Parquet"):
             if split.by_size and stored.text_path:
                 batches, start, stop = _slice_by_size(split, needed, stored.text_path[0])
             else:
-                batches, start, stop = _slice_by_rows(split, tuple(needed))
+                batches, start, stop = _slice_by_rows(split, needed)
+            if batches and needed != tuple(wanted):
+                batches = text_pointers.with_text(pa.Table.from_batches(batches), split.file.location).to_batches()
             return stored.conform(batches, schema, start, stop)
 
     def _stored(self, file: InputFile, text_column: str) -> StoredColumns:
         with blaming(file, "Parquet"):
             schema = _footer(file).schema.to_arrow_schema()
+        schema = text_pointers.schema_with_text(schema) if text_pointers.has_pointers(schema) else schema
         return StoredColumns.of(file, schema, self.parsing, text_column)
+
+
+def _in_the_file(file: InputFile, names: Sequence[str]) -> tuple[str, ...]:
+    """The columns to decode for these, which differ where the text lies in another file."""
+    if text_pointers.TEXT in names and text_pointers.has_pointers(_footer(file).schema):
+        return (*(name for name in names if name != text_pointers.TEXT), *text_pointers.POINTERS)
+    return tuple(names)
+
+
+def _sum_of(file: InputFile, name: str) -> int:
+    with blaming(file, "Parquet"), file.location.open(file.size, file.version) as raw:
+        values = pq.ParquetFile(raw, metadata=_footer(file)).read([name], use_threads=False)[name]
+    return int(pc.sum(values, min_count=0).as_py())
 
 
 def row_edges(counts: Sequence[int], sizes: Sequence[float], slices: int) -> list[int]:

@@ -55,6 +55,11 @@ def _outputs_in(place: Location) -> list[Location]:
         raise _unfinished(place)
     if result.mixes:
         return [text for mix in result.mixes for text in _outputs_in(mix)]
+    if not result.texts:
+        raise InputError(
+            f"{place} holds only tokens, which cannot be compared. Add `keep_text: true` to its recipe and run that "
+            "again, which writes their text and leaves the tokens as they are."
+        )
     if result.outputs != result.texts:
         _refuse_if_rows_were_left_out(result.outputs[0], result.texts)
     return result.texts

@@ -26,6 +26,7 @@ from etl.text.tokens.provenance import record_sources
 
 LAYOUTS = {"packed": concatenate, "best-fit": best_fit}
 PART_TOKENS = 1 << 23
+NO_TOKENS = "no_tokens"
 
 
 def pack(
@@ -100,7 +101,7 @@ class _EndDocuments(Stage):
         tokens, counts = rows.real_tokens(documents)
         lengths = np.zeros(table.num_rows, np.int64)
         lengths[used] = counts
-        table = rows.reject(table, lengths == 0, "no_tokens")
+        table = rows.reject(table, lengths == 0, NO_TOKENS)
         ends = np.cumsum(lengths)
         lacks = lengths > 0
         lacks[lacks] = tokens[ends[lacks] - 1] != self.end

@@ -34,6 +34,7 @@ LAYOUTS = ("padded", "ragged", *PACKED_LAYOUTS)
 DTYPES = ("int32", "int64")
 PADDED_LENGTH = 1024
 LONGEST_ROW = 2**24
+TOO_LONG = "too_long_to_tokenize"
 _LARGE_LOSS = 0.05
 
 
@@ -88,8 +89,8 @@ def tokenize(
         raise UsageError(
             f"{loaded.name} has no pad token and no end token to pad with. Use {spell('layout', 'ragged')}."
         )
-    if (add_end_token or layout in PACKED_LAYOUTS) and framing.end is None:
-        raise UsageError(f"{loaded.name} has no end token to part documents with. Save it with an eos_token.")
+    if add_end_token or layout in PACKED_LAYOUTS:
+        require_end_token(loaded)
     cut_at = _cut_at(loaded, layout, max_length, add_end_token)
     stage = Tokenize(
         text_column, loaded, loaded.engine, framing, max_length, cut_at, layout, has_default_layout, dtype, keep
@@ -102,6 +103,11 @@ def tokenize(
         assert max_length and framing.end is not None
         return pack(tokens, max_length, end_token_id=framing.end, pad_token_id=framing.pad, layout=layout)
     return end_documents(tokens, framing.end) if add_end_token and framing.end is not None else tokens
+
+
+def require_end_token(tokenizer: Tokenizer) -> None:
+    if tokenizer.framing.end is None:
+        raise UsageError(f"{tokenizer.name} has no end token to part documents with. Save it with an eos_token.")
 
 
 def room_in_a_row(tokenizer: Tokenizer, layout: str | None, max_length: int | None, add_end_token: bool) -> int | None:
@@ -202,7 +208,7 @@ class _WithTokenizer(Stage):
         texts = kept[self.text_column]
         fits = ~encoder.too_long(texts)
         detail = f"it needs the slow engine, and has over {LONGEST_EXCERPT // MIB} MiB with no place for an exact cut"
-        return texts if fits.all() else texts.filter(fits), fits, Result().reject(~fits, "too_long_to_tokenize", detail)
+        return texts if fits.all() else texts.filter(fits), fits, Result().reject(~fits, TOO_LONG, detail)
 
 
 @dataclass(frozen=True)

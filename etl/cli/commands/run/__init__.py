@@ -35,7 +35,7 @@ def command(recipe: str, out: str, rebuild: bool, controls: dict[str, Any]) -> S
     from etl.run.cluster import warm_up
 
     if not controls["dry_run"]:
-        warm_up(["etl.jobs.clean", "etl.jobs.tokenize", "etl.recipes.mix_steps"])
+        warm_up(["etl.jobs.clean", "etl.jobs.tokenize", "etl.recipes.token_steps"])
     return run_recipe(recipe, out, rebuild=rebuild, **controls)
 
 

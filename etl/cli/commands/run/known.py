@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import re
 
+import click
+
 from etl.base.spelling import flag
 from etl.cli import options, running
 from etl.cli.commands import clean, images, sample, select, tokenize
@@ -22,13 +24,14 @@ SELECT = Keys.of(select.command).only(("where", "seed", *options.names_of(Select
 DRAW = Keys.of(sample.command).only(("order", "allow_short", "seed", *options.TOKENIZER))
 GENERATE = Keys.added_by(options.flags_of(Generation))
 KEEP = Keys.added_by(options.keep)
+KEEP_TEXT = Keys.added_by(click.option("--keep-text", is_flag=True))
 IMAGES = Keys.of(images.command).without((*_JOB, "output"))
 OF_THE_RESULT = ("samples_per_shard", "compression", "shuffle")
 """The flags of `etl images` that apply to a recipe's shards. The others apply to each source."""
 FETCH = IMAGES.without((*OF_THE_RESULT, "retry_failed", "one_pass", "target_profile", "target_endpoint")).names
 
 _TOP = ("sources", "step", "mixes", "card", "order", "allow_short", "seed")
-TOP = (*_TOP, "clean", "generate", "tokenize", "tokens", *options.TOKENIZER)
+TOP = (*_TOP, "clean", "generate", "tokenize", "tokens", "keep_text", *options.TOKENIZER)
 TOP_OF_IMAGES = (*_TOP, "images", "samples")
 _SOURCE = ("inputs", "weight", "max_repeats", "step", "select")
 SOURCE = (*_SOURCE, "keep", "clean", "generate", *READING.names)
@@ -52,7 +55,8 @@ ELSEWHERE = {
 }
 ELSEWHERE_FOR_IMAGES = {
     **dict.fromkeys(
-        ("clean", "generate", "tokenize", "keep", *options.TOKENIZER), "A recipe of images does not take it."
+        ("clean", "generate", "tokenize", "keep", "keep_text", *options.TOKENIZER),
+        "A recipe of images does not take it.",
     ),
     **dict.fromkeys(SELECT.names, "It belongs under select."),
     **dict.fromkeys((*FETCH, *OF_THE_RESULT), "It belongs under the top-level images."),

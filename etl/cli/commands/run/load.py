@@ -61,7 +61,8 @@ def load_recipe(file: str | os.PathLike[str]) -> Recipe:
     shared = {**counting, **shared}
     tokenizings = _tokenizings(blocks, shared, folder, [MIX, *([HASHES] if "mixes" in top else [])])
     card = {key: value.plain(as_text=True) for key, value in top["card"].entries().items()} if "card" in top else {}
-    return Recipe(path, text, sources, cleaning, mixes, tokenizings, shards, card, known.ALL)
+    keeps_text = known.KEEP_TEXT.flags(top, folder, root)["keep_text"]
+    return Recipe(path, text, sources, cleaning, mixes, tokenizings, shards, keeps_text, card, known.ALL)
 
 
 def recipe_of(record: Record, out: Location) -> Recipe:
