@@ -1,11 +1,31 @@
-"""A recipe beside its steps as separate commands, and `etl stats` on a small corpus and a large one."""
+"""A recipe beside `etl tokenize` and beside its steps as separate commands, and `etl stats` on a small corpus and a large one."""
 
 import json
 import shlex
 
-from benchmarks.corpus import corpus, repeated
+from benchmarks.corpus import corpus, kernel_source, repeated
 from benchmarks.harness import ETL, measure, paired, report, scratch
-from benchmarks.tokenize import GPT2, tokenizer_folder, use_once
+from benchmarks.tokenize import CACHE, GPT2, goal, run_etl, tokenizer_folder, use_once
+
+
+def against_one_command(case, source, count):
+    """The recipe has the files of `source` as `count` sources of equal weight."""
+    files = sorted(map(str, source.glob("*.parquet")))
+    sources = {f"part{n}": {"inputs": files[n::count], "weight": 1} for n in range(count)}
+    layout = {"layout": "best-fit", "max_length": 2048, "shuffle": True}
+    settings = {"sources": sources, "tokens": "250M", "tokenize": {"tokenizer": str(tokenizer_folder(GPT2)), **layout}}
+    file, built = scratch("recipe.yaml"), scratch("recipe")
+    file.write_text(json.dumps(settings))
+    run = [*ETL, "run", file, "-o", built, "--workers", 2, "--json"]
+    command, ours, ratio = paired(
+        lambda: run_etl(source, GPT2, "--tokens", "250M", "--layout", "best-fit", "--max-length", "2048", "--shuffle"),
+        lambda: measure(run, env={"ETL_CACHE_DIR": str(CACHE)}, out=built, repeats=1),
+    )
+    tokens, over = json.loads(ours.stdout)["tokens"], ratio("seconds")
+    if abs(tokens - command.summary["tokens"]) > 100_000:
+        raise SystemExit(f"{case}: the recipe wrote {tokens:,} tokens, and the command {command.summary['tokens']:,}")
+    figures = {"recipe_s": ours.seconds, "command_s": command.seconds, "peak_MB": ours.peak // 10**6}
+    report(case, **figures, times_the_time=over, **goal(over, most=1.1))
 
 
 def recipe():
@@ -50,5 +70,8 @@ def stats():
 
 def main():
     use_once(GPT2)
+    against_one_command("A recipe of 250M tokens from 1 GB of repeated text", repeated(10), 1)
+    against_one_command("A recipe of 250M tokens from 1 GB of kernel source", kernel_source(1000), 1)
+    against_one_command("The same from three sources", kernel_source(1000), 3)
     recipe()
     stats()

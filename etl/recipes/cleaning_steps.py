@@ -21,7 +21,6 @@ from etl.base.storage import Location
 from etl.jobs.clean import with_stages
 from etl.jobs.clean_options import CleanOptions
 from etl.jobs.sample import holds_conversations
-from etl.models.generating.stage import with_generation
 from etl.own.conditions import never_holds_without
 from etl.own.where import FilterRows
 from etl.recipes import carried
@@ -99,6 +98,8 @@ class CleanStep(Step):
         if self.is_estimate:
             return docs
         for prompting in self.cleaning.promptings:
+            from etl.models.generating.stage import with_generation  # which imports an HTTP client
+
             docs = with_generation(docs, prompting.generation, controls["storage_options"])
         return with_own_steps(docs, self.cleaning, self.recipe.path.parent, self._only_selected_by())
 

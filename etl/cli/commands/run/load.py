@@ -18,7 +18,6 @@ from etl.cli.commands.run import known
 from etl.cli.commands.run.keys import beside
 from etl.cli.commands.run.mixes import Given, MixReader
 from etl.models.generating.options import Generation
-from etl.models.generating.stage import columns_added_by
 from etl.recipes.document import Value
 from etl.recipes.recipe import Cleaning, OwnStep, Prompting, Recipe, Shards, Source, Tokenizing
 from etl.recipes.record import Record
@@ -137,6 +136,8 @@ def _seed_in(shared: Given) -> Given:
 
 
 def _prompting(value: Value, folder: Path) -> Prompting:
+    from etl.models.generating.stage import columns_added_by  # which imports an HTTP client
+
     flags = known.GENERATE.flags(value.fields(known.GENERATE.names, known.ELSEWHERE), folder, value)
     try:
         with in_recipe(known.ALL):
