@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,8 @@ from etl.base.storage import Where
 from etl.run.output import DataFile, Folder, Outcome, Summary
 from etl.run.write import Append, Create, Frames, Sink
 from etl.sinks.parts import write_parts
+from etl.sinks.token_parquet.pages import ZSTD_LEVEL, holds_tokens
+from etl.sinks.token_parquet.writer import TokenWriter
 
 _GROUP_VALUES = 2**21
 _GROUP_ROWS = 8192
@@ -37,19 +40,8 @@ class ParquetParts(Sink):
 
     @contextmanager
     def open(self, create: Create, schema: pa.Schema) -> Iterator[Append]:
-        leaves = _leaves(schema)
-        ids = [leaf for leaf in leaves if leaf == "input_ids.list.element"]
-        with pq.ParquetWriter(
-            create(".parquet"),
-            schema,
-            compression="zstd",
-            compression_level=1,
-            # A dictionary costs a lookup for each token, and zstd shrinks a mask well enough without one.
-            use_dictionary=[leaf for leaf in leaves if leaf not in (*ids, "attention_mask.list.element")],
-            write_batch_size=2**14,
-            column_encoding=dict.fromkeys(ids, "BYTE_STREAM_SPLIT"),
-            write_statistics=[field.name for field in schema if pa.types.is_primitive(field.type)],
-        ) as writer:
+        file, open_arrow = create(".parquet"), partial(_arrow_writer, schema)
+        with TokenWriter(file, open_arrow) if any(map(holds_tokens, schema)) else open_arrow(file) as writer:
 
             def append(table: pa.Table) -> None:
                 table, step = table.cast(schema), _rows_in_a_group(table)
@@ -74,6 +66,22 @@ def write_parquet(
     10000
     """
     return write_parts(frame, out, ParquetParts(), name_by_input=name_by_input, part_size=part_size, **options)
+
+
+def _arrow_writer(schema: pa.Schema, file: Any) -> pq.ParquetWriter:
+    leaves = _leaves(schema)
+    ids = [leaf for leaf in leaves if leaf == "input_ids.list.element"]
+    return pq.ParquetWriter(
+        file,
+        schema,
+        compression="zstd",
+        compression_level=ZSTD_LEVEL,
+        # A dictionary costs a lookup for each token, and zstd shrinks a mask well enough without one.
+        use_dictionary=[leaf for leaf in leaves if leaf not in (*ids, "attention_mask.list.element")],
+        write_batch_size=2**14,
+        column_encoding=dict.fromkeys(ids, "BYTE_STREAM_SPLIT"),
+        write_statistics=[field.name for field in schema if pa.types.is_primitive(field.type)],
+    )
 
 
 def _leaves(schema: pa.Schema) -> list[str]:
