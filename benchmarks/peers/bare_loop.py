@@ -63,7 +63,9 @@ def packed(path, out, definition, name, framing, layout="packed", texts=None):
     """Each file on its own, so nothing is staged and each has padding at its end."""
     ids, offsets = encoded(texts_in(path) if texts is None else texts, definition, name)
     ended = as_lists(offsets + np.arange(len(offsets)), np.insert(ids, offsets[1:], framing.end))
-    rows = _PackRows(layout, 2048, framing.end, ()).transform(with_status(pa.table({"input_ids": ended})), None)
+    rows = _PackRows(layout, 2048, framing.end, (), pa.int32()).transform(
+        with_status(pa.table({"input_ids": ended})), None
+    )
     write(data_of(rows), Path(out, path.name))
 
 

@@ -31,11 +31,14 @@ ABOUT = "_about"
 """For a rejected row, a JSON object whose fields join its line in the file of rejects."""
 SPLIT = "_split"
 """A row's subset of a validation split: `TRAIN` or `VALIDATION`. A sink writes a folder for each."""
-BOOKKEEPING = (*STATUS.names, ABOUT, TOKENS, CUT, SPLIT)
+PLACE = "_shuffle_place"
+"""While a shuffle is put off: a row's number among those that its partition would have given to the shuffle."""
+BOOKKEEPING = (*STATUS.names, ABOUT, TOKENS, CUT, SPLIT, PLACE)
 LATE_FIELDS = "_late_fields"
 """A JSON object of the fields that no other column could take. Unlike the above it is data, which sinks write."""
 DROPPED_BY_USER = "dropped_by_user"
 
+_LONG_LIST = 64
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -117,6 +120,23 @@ def reject(table: pa.Table, mask: Any, reason: Any, detail: Any = None) -> pa.Ta
 def spread(values: pa.ChunkedArray, chosen: npt.NDArray[np.bool_]) -> pa.ChunkedArray:
     """A column with `values` in the `chosen` rows, and nulls in the others."""
     return values if chosen.all() else values.take(pa.array(np.cumsum(chosen) - 1, mask=~chosen))
+
+
+def reordered(table: pa.Table, order: npt.NDArray[np.int64]) -> pa.Table:
+    """As `table.take`, but long lists of numbers are copied as ranges. Arrow would take them value by value."""
+
+    def take(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+        if not pa.types.is_list(column.type) or not pa.types.is_primitive(column.type.value_type) or column.null_count:
+            return column.take(order)
+        lengths = np.asarray(pc.list_value_length(column), np.int64)
+        if not _LONG_LIST * len(order) < lengths.sum() < 2**31:
+            return column.take(order)
+        starts, values = np.cumsum(lengths) - lengths, pc.list_flatten(column).combine_chunks()
+        ranges = pa.LargeListViewArray.from_arrays(starts[order], lengths[order], values)
+        offsets = pa.array(np.append(0, np.cumsum(lengths[order])), pa.int32())
+        return pa.ListArray.from_arrays(offsets, ranges.flatten(), column.type)
+
+    return pa.table(list(map(take, table.columns)), schema=table.schema)
 
 
 def subsets(table: pa.Table) -> list[tuple[str | None, pa.Table]]:

@@ -53,7 +53,8 @@ def write_megatron(
     names = pipelines[0].schema.names
     sources = [name for name in (SOURCES, POSITIONS, LENGTHS) if name in names] if set(PROVENANCE) <= set(names) else []
     sink = MegatronPairs(token_type(max(sizes)) if all(sizes) else "int32", sources)
-    return write_parts(frame, out, sink, part_size=part_size, tokens=tokens, **options)
+    frames = [pipeline.narrowing().frame for pipeline in pipelines]
+    return write_parts(frames, out, sink, part_size=part_size, tokens=tokens, **options)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class MegatronPairs(Sink):
             def append(table: pa.Table) -> None:
                 for tokens, sizes in self._batches(table):
                     write_tokens(data, tokens)
-                    lengths.append(sizes)
+                    lengths.append(sizes.astype(np.int32))
                 if append_sources:
                     append_sources(table.select(self.source_columns))
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 _HEADER = struct.Struct("<9sQBQQ")
 _TYPE_CODES = {"uint16": 8, "int32": 4}
+_INDEX_BATCH = 1 << 20
 
 
 class Writable(Protocol):
@@ -41,9 +42,15 @@ def write_index(file: Writable, lengths: NDArray[Any], dtype: str) -> None:
     """Write the whole `.idx` for sequences of these lengths, each a document of its own."""
     count = len(lengths)
     file.write(_HEADER.pack(b"MMIDIDX\0\0", 1, _TYPE_CODES[dtype], count, count + 1))
-    file.write(lengths.astype("<i4").tobytes())
-    file.write(((np.cumsum(lengths, dtype=np.int64) - lengths) * np.dtype(dtype).itemsize).astype("<i8").tobytes())
-    file.write(np.arange(count + 1, dtype="<i8").tobytes())
+    batches, before = [lengths[start : start + _INDEX_BATCH] for start in range(0, count, _INDEX_BATCH)], 0
+    for batch in batches:
+        file.write(batch.astype("<i4").tobytes())
+    for batch in batches:
+        ends = before + np.cumsum(batch, dtype=np.int64)
+        file.write(((ends - batch) * np.dtype(dtype).itemsize).astype("<i8").tobytes())
+        before = int(ends[-1])
+    for start in range(0, count + 1, _INDEX_BATCH):
+        file.write(np.arange(start, min(count + 1, start + _INDEX_BATCH), dtype="<i8").tobytes())
 
 
 def read_first_lengths(index: BinaryIO, most: int) -> tuple[list[int], str]:

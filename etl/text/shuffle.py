@@ -9,7 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
 
-from etl.base.arrays import Hashes
+from etl.base.arrays import Hashes, Indices
 from etl.run.corpus import Corpus, CorpusStage
 from etl.text.characters import mix
 from etl.text.dedup.signatures import checked_seed
@@ -42,11 +42,18 @@ class Shuffle(CorpusStage):
     def build(self, frame: dd.DataFrame, corpus: Corpus) -> dd.DataFrame:
         return corpus.sort(frame, _KEY.name, self._with_keys)
 
+    def keys(self, places: Indices, partition: int) -> Hashes:
+        return _keys_at(places, partition, self.seed)
+
     def _with_keys(self, table: pa.Table, number: int) -> pa.Table:
         return table.append_column(_KEY, pa.array(keys_of(table.num_rows, number, self.seed)))
 
 
 def keys_of(count: int, partition: int, seed: int) -> Hashes:
-    """The keys of a partition's rows. Every step is one to one, so no two rows draw the same key."""
-    places = np.arange(count, dtype=np.uint64)
-    return mix(mix(places + np.uint64(partition << 32)) + mix(np.array([seed + 1], np.uint64)))
+    """The keys of a partition's rows."""
+    return _keys_at(np.arange(count), partition, seed)
+
+
+def _keys_at(places: Indices, partition: int, seed: int) -> Hashes:
+    """Every step is one to one, so no two rows draw the same key."""
+    return mix(mix(places.astype(np.uint64) + np.uint64(partition << 32)) + mix(np.array([seed + 1], np.uint64)))

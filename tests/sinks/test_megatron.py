@@ -1,3 +1,4 @@
+import io
 import struct
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import pytest
 
 import etl
 from etl.base import rows
-from etl.sinks import megatron
+from etl.run.write import even
+from etl.sinks import megatron, megatron_files
 from etl.sinks.megatron import write_megatron
+from etl.text.tokens.pack import end_documents
 from etl.text.validation import split_validation
-from tests.outputs import column
-from tests.support import documents, write_jsonl
+from tests.outputs import column, receipts, rejects
+from tests.support import digests, documents, manifest, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -73,3 +76,66 @@ def test_an_id_beyond_the_vocabulary_fails_rather_than_wraps(tmp_path):
     with pytest.raises(etl.IncompleteError, match="65536 do not fit uint16"):
         write_megatron(frame([1], [65_536]), tmp_path, vocabulary_size=100)
     assert not list(tmp_path.glob("*.bin"))
+
+
+def test_an_index_that_is_written_in_batches_is_the_same(monkeypatch):
+    def index():
+        megatron_files.write_index(file := io.BytesIO(), np.array([2**30, 3, 2**30, 2**30], np.int32), "uint16")
+        return file.getvalue()
+
+    whole = index()
+    monkeypatch.setattr(megatron_files, "_INDEX_BATCH", 2)
+    assert index() == whole
+    assert np.frombuffer(whole, "<i8", 4, 34 + 16).tolist() == [0, 2**31, 2**31 + 6, 2**32 + 6]
+
+
+def test_ids_are_ended_exactly_where_only_some_partitions_fit_two_bytes(tmp_path):
+    summary = write_megatron(end_documents(frame([65_535], [1, 9], [65_536], [2]), 9), tmp_path)
+    assert sequences(*summary.about["data_path"]) == [[65_535, 9], [1, 9], [65_536, 9], [2, 9]]
+
+
+@pytest.fixture
+def large_source(tmp_path, monkeypatch):
+    """Small, but over the size from which pairs are written directly."""
+    path = write_jsonl(tmp_path / "b.jsonl", [*documents(60), "", *documents(60, 1)])
+    monkeypatch.setattr(even, "LEAST_DIRECT_WEIGHT", path.stat().st_size * 3 // 4)
+    return etl.read(path, split_size="4KiB")
+
+
+@pytest.mark.parametrize(
+    "options", [{"add_end_token": True, "provenance": True}, {"layout": "padded", "max_length": 50}]
+)
+def test_a_large_source_is_written_without_staging_and_gives_the_same_sequences(tmp_path, large_source, small, options):
+    tokens, direct, staged = etl.tokenize(large_source, small, **options), tmp_path / "direct", tmp_path / "staged"
+    ours, one = write_megatron(tokens, direct), write_megatron(tokens, staged, part_size="4GB")
+    assert list(receipts(direct, "pass.*")) == [] and len(ours.about["data_path"]) == 4
+    assert [ids for prefix in ours.about["data_path"] for ids in sequences(prefix)] == sequences(
+        *one.about["data_path"]
+    )
+    assert (ours.rows, ours.tokens, rejects(direct)) == (one.rows, one.tokens, rejects(staged))
+    assert manifest(direct)["counts"]["cut"] == manifest(staged)["counts"]["cut"]
+    assert column(direct, "document_positions") == column(staged, "document_positions")
+
+
+def test_a_lost_pair_is_written_again_as_it_was_planned(tmp_path, large_source, small, monkeypatch):
+    tokens, out = etl.tokenize(large_source, small, add_end_token=True), tmp_path / "out"
+    first, whole, others = write_megatron(tokens, out), digests(out), receipts(out, "part-0000[023]*")
+    (out / "part-00001.idx").unlink()
+    monkeypatch.undo()
+    assert write_megatron(tokens, out).rows == first.rows
+    assert (digests(out), receipts(out, "part-0000[023]*")) == (whole, others)
+
+
+def test_an_output_that_was_begun_with_staging_goes_on_that_way(tmp_path, large_source, small, monkeypatch):
+    tokens, out = etl.tokenize(large_source, small, add_end_token=True), tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(even, "LEAST_DIRECT_WEIGHT", 2**40)
+        write_megatron(tokens, out)
+    whole = digests(out)
+    (out / "part-00000.bin").unlink()
+    assert len(write_megatron(tokens, out).about["data_path"]) == 1 and digests(out) == whole
+
+
+def test_slow_work_is_staged_so_that_a_kill_loses_little(tmp_path, large_source, small):
+    tokens = etl.tokenize(large_source, small.with_engine("reference"), add_end_token=True)
+    assert len(write_megatron(tokens, tmp_path / "out").about["data_path"]) == 1

@@ -57,7 +57,22 @@ class Slots(NamedTuple):
         return [table for tables in concurrently(read, self.blocks, local=staging.is_local) for table in tables]
 
 
-Partition: TypeAlias = tuple[Span | Slots, ...]
+class SortedSpan(NamedTuple):
+    """A range of the rows of some slots, once they are in the order of `key`. The `cut` says what it counts."""
+
+    slots: Sequence[Slots]
+    key: str
+    start: int
+    weight: int
+    """The length of the range."""
+
+    def tables(self, staging: Location, cut: Cut) -> list[pa.Table]:
+        tables = [table for each in self.slots for table in each.tables(staging, cut)]
+        joined = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+        return [cut(_sorted_by(joined, self.key), self.start, self.start + self.weight)]
+
+
+Partition: TypeAlias = tuple[Span | Slots | SortedSpan, ...]
 """What one partition reads of the staged blocks."""
 
 
@@ -97,10 +112,12 @@ class BlockWriter:
         for subset, part in rows.subsets(table):
             self.add(part, subset)
 
-    def add_slots(self, table: pa.Table, slots: Any, count: int) -> None:
+    def add_slots(self, table: pa.Table, slots: Any, count: int, subset: str | None = None) -> None:
         compression = "lz4" if compact.is_worth_compressing(table) else None
         offsets, data = streams_by(compact.narrowed(table), slots, count, compression)
-        with self._block(table, slots=count, decoded=table.nbytes) as file:
+        sizes = self._measure.sizes(table)
+        slot_sizes = b"" if sizes is None else np.bincount(slots, sizes, count).astype("<u4").tobytes()
+        with self._block(table, slots=count, slot_sizes=slot_sizes, subset=subset, decoded=table.nbytes) as file:
             file.write(offsets.astype("<i8").tobytes())
             file.write(data)
 
@@ -219,4 +236,9 @@ def _read_rows(
     if sort_by is None:
         return read_table(staging, schema, cut, staged)
     table = read_table(staging, schema.append(pa.field(sort_by, pa.uint64())), cut, staged)
-    return table.select(schema.names).take(np.argsort(np.asarray(table[sort_by])))
+    return _sorted_by(table, sort_by)
+
+
+def _sorted_by(table: pa.Table, key: str) -> pa.Table:
+    """The rows in the order of the column `key`, without that column."""
+    return rows.reordered(table.drop_columns(key), np.argsort(np.asarray(table[key])))

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from typing import Any
 
 import dask.dataframe as dd
+import numpy as np
 import pyarrow as pa
 
 from etl.base import counters, rows
@@ -16,15 +18,19 @@ from etl.run.corpus import blocks, pass_writer
 from etl.run.corpus.blocks import Slots, Span, block_frame
 from etl.run.corpus.interface import Corpus, Cut, Prepare, Tables
 from etl.run.corpus.passes import Pass, Passes
-from etl.run.corpus.scatter import Slotting, route
+from etl.run.corpus.scatter import Slotting, route, sorted_spans
 from etl.run.graph.pipeline import Pipeline
+from etl.run.graph.protocols import Shuffles
+from etl.run.graph.result import Result
 from etl.run.graph.stage import Stage, empty_table
 from etl.run.graph.tables import TO, Exchange, schema_of
 from etl.run.output import Receipt
 from etl.run.output.states import Block, blocks_of
+from etl.run.output.upgrade import shuffled_before_tokenizing
 from etl.run.partitions.budget import Share
 from etl.run.partitions.draw import DrawInput
 
+_KEY = "_key"
 _MARKS = pa.schema(map(rows.STATUS.field, (rows.REASON, rows.DETAIL)))
 
 
@@ -59,6 +65,23 @@ class StagedCorpus(Corpus):
     def __init__(self, passes: Passes, share: Share | None, has_budget: bool) -> None:
         self._passes, self._share, self._staging = passes, share, passes.run.folder.staging
         self.output, self.has_budget = passes.run.folder, has_budget
+        self._put_off: Shuffles | None = None
+
+    def resolve(self, pipeline: Pipeline) -> Pipeline:
+        """Run the corpus stages of `pipeline`.
+
+        Where all rows are shuffled and then packed, the stages between run first, and one staging serves both.
+        """
+        takes_all = self._share is None or self._share.is_everything
+        shuffle, run = pipeline.shuffle_before_merging() if takes_all else None, self._passes.run
+
+        def build(stage: Any, frame: dd.DataFrame) -> dd.DataFrame:
+            if stage is not shuffle or shuffled_before_tokenizing(run.job, run.receipts, self._passes.count + 1):
+                return stage.build(frame, self)
+            self._put_off = stage
+            return _NumberRows().lift(frame)
+
+        return pipeline.resolved(build)
 
     def summarize(
         self, frame: dd.DataFrame, name: str, summary: Prepare, schema: pa.Schema
@@ -118,7 +141,7 @@ class StagedCorpus(Corpus):
         current = passes.begin([pipeline])
         receipts = current.stage(pipeline, "scatter", partial(current.stager.scattered, add_key, slotting), "read")
         staged = passes.staged_rows([pipeline], blocks_of(*receipts))
-        shift = 64 - max(0, passes.count_partitions(staged.blocks) - 1).bit_length()
+        shift = self._shift_for(staged.blocks)
         schema = empty_table(frame).schema.append(pa.field(key, pa.uint64()))
         slots = route(staged.blocks, slotting, 1 << 64, shift, partial(self._hop, current, "shuffle", schema))
         current.end(receipts, withdraws_output=True)
@@ -126,6 +149,9 @@ class StagedCorpus(Corpus):
 
     def divide(self, frame: dd.DataFrame, prepare: Prepare, most: int, multiple: int, cut: Cut) -> dd.DataFrame:
         pipeline, share, self._share = Pipeline(frame), self._share or Share(), None
+        if shuffle := self._put_off:
+            self._put_off = None
+            return self._shuffle_and_divide(pipeline, partial(_with_keys, shuffle, prepare), most, multiple, cut)
         limit = None if share.amount == float("inf") else int(share.amount)
         shorten = None if self._passes.budget.keeps_rows_whole else pipeline.shorten
         staged = self._passes.gather([DrawInput(pipeline, share, shorten)], limit, prepare, are_final=True)
@@ -135,6 +161,27 @@ class StagedCorpus(Corpus):
             for stretch in blocks.divide([block.size for block in subset], most, multiple)
         ]
         return replace(staged, partitions=partitions, cut=cut).frame()
+
+    def _shuffle_and_divide(
+        self, pipeline: Pipeline, add_key: Prepare, most: int, multiple: int, cut: Cut
+    ) -> dd.DataFrame:
+        """The partitions that `sort` and then `divide` would give. The size of each slot tells where they begin."""
+        current, slotting = self._passes.begin([pipeline]), Slotting.first(_KEY, 1 << 64)
+        receipts = current.stage(pipeline, "tokenize", partial(current.stager.scattered_subsets, add_key, slotting))
+        staged = self._passes.staged_rows([pipeline], blocks_of(*receipts), are_final=True)
+        schema = add_key(empty_table(pipeline.frame), 0).schema
+        spans = []
+        for number, subset in enumerate(blocks.by_subset(staged.blocks)):
+            hop = partial(self._hop, current, f"shuffle{number}", schema)
+            receivers = route(subset, slotting, 1 << 64, min(slotting.shift, self._shift_for(subset)), hop)
+            spans += sorted_spans(receivers, _KEY, most, multiple)
+        current.end(receipts, withdraws_output=True, rows_are_counted_again=False)
+        without_places = pa.schema(field for field in staged.schema if field.name != rows.PLACE)
+        return replace(staged, schema=without_places, partitions=[(span,) for span in spans], cut=cut).frame()
+
+    def _shift_for(self, staged: Sequence[Block]) -> int:
+        """How many of the lowest bits of a 64-bit key may differ within one partition of these rows."""
+        return 64 - max(0, self._passes.count_partitions(staged) - 1).bit_length()
 
     def _exchange_in(self, current: Pass, name: str) -> Exchange:
         numbers = count()
@@ -161,6 +208,22 @@ def _without_losses(pipeline: Pipeline, receipts: Sequence[Receipt]) -> Pipeline
         return pipeline
     assert pipeline.source and pipeline.splits
     return pipeline.reading(pipeline.source, pass_writer.without_losses(pipeline.splits, receipts))
+
+
+@dataclass(frozen=True)
+class _NumberRows(Stage):
+    """Stands in for a shuffle that is put off. A row keeps its key if a later stage rejects one before it."""
+
+    name = "number"
+    reads = ()
+
+    def apply(self, kept: pa.Table, prepared: None) -> Result:
+        return Result({rows.PLACE: np.arange(kept.num_rows)})
+
+
+def _with_keys(shuffle: Shuffles, prepare: Prepare, table: pa.Table, number: int) -> pa.Table:
+    keys = shuffle.keys(np.asarray(table[rows.PLACE], np.int64), number)
+    return prepare(table, number).append_column(_KEY, pa.array(keys))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from etl.base import rows
 from etl.base.errors import InputError
 from etl.run.corpus.blocks import BlockWriter, block_writer
 from etl.run.corpus.interface import Prepare
@@ -40,6 +41,18 @@ class Stager:
                 tally.add(accounted)
                 table = add_key(accounted.kept, accounted.number)
                 writer.add_slots(table, slotting.of(table), slotting.count)
+        return self._commit(unit, writer, tally)
+
+    def scattered_subsets(
+        self, add_key: Prepare, slotting: Slotting, unit: str, partitions: Iterator[Accounted]
+    ) -> Receipt:
+        """As `rows`, with slots in each block."""
+        tally = Tally()
+        with block_writer(self.folder, unit, self.measure) as writer:
+            for accounted in partitions:
+                tally.add(accounted, self.measure.figures(accounted.kept))
+                for subset, table in rows.subsets(add_key(accounted.kept, accounted.number)):
+                    writer.add_slots(table, slotting.of(table), slotting.count, subset)
         return self._commit(unit, writer, tally)
 
     def summaries(self, prepare: Prepare, with_marks: bool, unit: str, partitions: Iterator[Accounted]) -> Receipt:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.base.errors import UsageError
-from etl.run.corpus.blocks import Slots
+from etl.run.corpus.blocks import Slots, SortedSpan, divide
 from etl.run.output.states import Block
 
 SLOT_BITS = 7
@@ -71,6 +71,25 @@ def route(blocks: Sequence[Block], slotting: Slotting, span: int, shift: int, ho
         ranges = [(least, tuple(block for _, block in run)) for least, run in groupby(written, lambda pair: pair[0])]
     step = 1 << (shift - slotting.shift)
     return [_slots(held, slot, step) for start, held in ranges for slot, _ in _starts(start, slotting, step, span)]
+
+
+def sorted_spans(receivers: Sequence[Slots], key: str, most: int, multiple: int) -> list[SortedSpan]:
+    """Divide the rows of all `receivers`, in the order of `key`, as `divide` does. Their blocks must have sizes."""
+    sizes: list[int] = []
+    for blocks, alike in groupby(receivers, lambda slots: slots.blocks):
+        in_slots = np.stack([np.frombuffer(block.slot_sizes, "<u4") for block in blocks])
+        sizes += [int(in_slots[:, slots.start : slots.stop].sum()) for slots in alike]
+    spans = []
+    for stretch in divide(sizes, most, multiple):
+        read = _joined([receivers[index] for index, _, _ in stretch])
+        spans.append(SortedSpan(read, key, stretch[0][1], sum(stop - start for _, start, stop in stretch)))
+    return spans
+
+
+def _joined(receivers: Sequence[Slots]) -> list[Slots]:
+    """The same slots in fewer reads."""
+    runs = [list(run) for _, run in groupby(receivers, lambda slots: slots.blocks)]
+    return [run[0]._replace(stop=run[-1].stop, weight=sum(slots.weight for slots in run)) for run in runs]
 
 
 def _starts(start: int, slotting: Slotting, step: int, span: int) -> list[tuple[int, int]]:

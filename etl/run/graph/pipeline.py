@@ -52,6 +52,12 @@ class Pipeline:
         return not all(map(_is_ours, self._nodes()))
 
     @property
+    def is_quick(self) -> bool:
+        """Whether it reads one source, and each of its stages is known to be quick."""
+        are_quick = all(isinstance(stage, protocols.MayBeQuick) and stage.is_quick for stage in self.stages)
+        return are_quick and self.source is not None and not self.has_own_code
+
+    @property
     def source(self) -> Source | None:
         """The one source, if the graph would work as well on another division of it."""
         nodes = [node for node in self._nodes() if not _is_beside(node)]
@@ -166,7 +172,9 @@ class Pipeline:
 
         def resolve(node: Node) -> Node:
             stage = step_of(node)
-            return run(stage, expressions.frame_of(node.frame)).expr if isinstance(stage, WideStage) else node
+            if isinstance(stage, WideStage):
+                return run(stage, expressions.frame_of(node.frame)).expr
+            return _passing_on_places(node)
 
         return self._rewrite(resolve)
 
@@ -191,6 +199,26 @@ class Pipeline:
             return node
 
         return self._rewrite(insert)
+
+    def shuffle_before_merging(self) -> protocols.Shuffles | None:
+        """The shuffle that could as well run just before the first stage that merges rows, if there is one."""
+        merging = [
+            node for node in self._nodes() if isinstance(stage := step_of(node), WideStage) and stage.merges_rows
+        ]
+        if not merging or self.has_own_code:
+            return None
+        node = merging[0].frame
+        while expressions.is_projection(node) or _ignores_order(step_of(node)):
+            node = node.frame
+        return stage if isinstance(stage := step_of(node), protocols.Shuffles) else None
+
+    def narrowing(self) -> Pipeline:
+        """For a sink that takes `input_ids` of any type: the last stage may give narrower ones than it declares."""
+        last = step_of(self.frame.expr)
+        if not isinstance(last, protocols.NarrowsIds):
+            return self
+        function = expressions.function_of(self.frame.expr).with_stage(last.narrowing())
+        return Pipeline(expressions.frame_of(expressions.with_function(self.frame.expr, function)))
 
     def unmarked(self) -> Pipeline | None:
         """The source's rows without the stages, if all that those do is mark rows."""
@@ -278,6 +306,23 @@ def step_of(node: Node) -> Source | Stage | None:
     if isinstance(function, Read):
         return function.source
     return function.stage if isinstance(function, Apply | Expand) else None
+
+
+def _ignores_order(step: Source | Stage | None) -> bool:
+    return isinstance(step, protocols.IgnoresOrder) and step.ignores_order
+
+
+def _passing_on_places(node: Node) -> Node:
+    """`node`, with the column that a shuffle which was put off has added before it."""
+    is_projection = expressions.is_projection(node)
+    if not (is_projection or _ignores_order(step_of(node))) or rows.PLACE not in node.frame.columns:
+        return node
+    before = expressions.frame_of(node.frame)
+    if is_projection:
+        return before[[*node.columns, rows.PLACE]].expr
+    places = empty_table(before)[rows.PLACE]
+    after = rows.with_column(empty_table(expressions.frame_of(node)), rows.PLACE, places)
+    return expressions.with_meta(node, rows.to_frame(after))
 
 
 def _is_beside(node: Node) -> bool:

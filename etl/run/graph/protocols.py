@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import pyarrow as pa
 
+from etl.base.arrays import Hashes, Indices
 from etl.run.graph.pool import Reuse
 from etl.run.graph.result import Result
 
@@ -102,6 +103,34 @@ class UsesEngine(Protocol):
 class Shortens(Protocol):
     def shortener(self, columns: Collection[str]) -> Shorten | None:
         """What cuts a last row to the budget, if in rows with these `columns` the budget measures what it made."""
+
+
+@runtime_checkable
+class Shuffles(Protocol):
+    """A corpus stage that only sorts the rows by these keys, so that a sink may put it off."""
+
+    def keys(self, places: Indices, partition: int) -> Hashes:
+        """The keys of the rows that have these places among the kept rows of a partition."""
+
+
+@runtime_checkable
+class IgnoresOrder(Protocol):
+    @property
+    def ignores_order(self) -> bool:
+        """True if a row's result depends on no other row, so that it may run before a shuffle that precedes it."""
+
+
+@runtime_checkable
+class MayBeQuick(Protocol):
+    @property
+    def is_quick(self) -> bool:
+        """True if it takes seconds for a gigabyte, so that one task may be given that much."""
+
+
+@runtime_checkable
+class NarrowsIds(Protocol):
+    def narrowing(self) -> Any:
+        """The same stage for a reader that takes `input_ids` of any type, whichever is declared."""
 
 
 @runtime_checkable

@@ -80,7 +80,7 @@ def with_result(table: pa.Table, result: Result, stage: str) -> pa.Table:
     if result.select is None:
         return table
     # Without `_split`, held-out rows would be written among those for training.
-    names = dict.fromkeys([*result.select, *rows.STATUS.names, rows.SPLIT])
+    names = dict.fromkeys([*result.select, *rows.STATUS.names, rows.SPLIT, rows.PLACE])
     return table.select([name for name in names if name in table.column_names or name not in rows.BOOKKEEPING])
 
 

@@ -64,7 +64,7 @@ def streams_by(table: pa.Table, slots: Any, count: int, compression: str | None 
     """The rows of each of `count` slots as an Arrow stream, end to end, and where each begins. Empty ones get none."""
     order = np.argsort(slots, kind="stable")
     starts = np.searchsorted(slots[order], np.arange(count + 1))
-    table, sink, offsets = table.take(order), pa.BufferOutputStream(), np.zeros(count + 1, np.int64)
+    table, sink, offsets = rows.reordered(table, order), pa.BufferOutputStream(), np.zeros(count + 1, np.int64)
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     for slot in np.flatnonzero(np.diff(starts)):
         with pa.ipc.new_stream(sink, table.schema, options=options) as writer:

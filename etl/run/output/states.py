@@ -13,6 +13,8 @@ from msgspec import Struct, field
 from etl.run.output.records import Receipt
 
 _PASS = "pass."
+Binary = bytes
+"""For a struct that has a field named `bytes`."""
 
 
 def pass_prefix(number: int) -> str:
@@ -52,6 +54,8 @@ class Block(Struct, frozen=True, omit_defaults=True):
     """Its bytes in memory, if it is stored in fewer."""
     slots: int = 0
     """If above zero, it is that many streams, after a table of where each begins."""
+    slot_sizes: Binary = b""
+    """The size of each slot's rows in the job's measure, as little-endian uint32, if they have a size."""
 
     @property
     def weight(self) -> int:

@@ -193,13 +193,13 @@ class FrameJob(Work):
             match phase:
                 case RunCorpusStages(number, share):
                     corpus = StagedCorpus(passes, share, has_budget=self.budget.limit is not None)
-                    made.pipelines[number] = _with_corpus_stages_run(made.pipelines[number].before(JoinInputs), corpus)
+                    made.pipelines[number] = corpus.resolve(made.pipelines[number].before(JoinInputs))
                 case RunJoinedStages():
                     assert made.gathered
                     self.refuse_short_inputs(run, made)
                     joined = pipelines[0].after(JoinInputs, passes.evenly(made.gathered))
                     corpus = StagedCorpus(passes, None, has_budget=False)
-                    made.pipelines, made.gathered = [_with_corpus_stages_run(joined, corpus)], None
+                    made.pipelines, made.gathered = [corpus.resolve(joined)], None
                 case Gather(shares, limit):
                     cut, is_last = self.outline.cut, phase is earlier[-1]
                     prepare = _for_any_partition(cut.prepare) if isinstance(cut, Evenly) and is_last else None
@@ -269,10 +269,6 @@ def _chain_of(pipeline: Pipeline) -> Chain:
         has_validation=rows.SPLIT in pipeline.frame.columns,
         is_joined=any(isinstance(stage, JoinInputs) for stage in pipeline.wide_stages),
     )
-
-
-def _with_corpus_stages_run(pipeline: Pipeline, corpus: StagedCorpus) -> Pipeline:
-    return pipeline.resolved(lambda stage, frame: stage.build(frame, corpus))
 
 
 def _for_any_partition(prepare: Any) -> Prepare:

@@ -45,6 +45,8 @@ class PartWriter:
     engines: Sequence[str]
     optional: Sequence[str]
     """The columns that an input of a mix may lack."""
+    prepare: Callable[[pa.Table], pa.Table] | None = None
+    """Gives the kept rows in the sink's own types, which then stand in for `schema`."""
 
     def commit(self, unit: str, partitions: Iterator[Accounted], drawn: Drawn | None = None) -> Receipt:
         """Write the partitions as one part, and their held-out rows as another."""
@@ -75,12 +77,11 @@ class PartWriter:
 
     def _tables(self, partitions: Iterator[Accounted], tally: Tally) -> Iterator[tuple[Subset, pa.Table]]:
         for accounted in partitions:
-            tally.add(accounted, self.measure.figures(accounted.kept))
-            yield from (
-                (subset, _conformed(table, self.schema, self.optional))
-                for subset, table in rows.subsets(accounted.kept)
-            )
-            del accounted  # before the next partition is computed
+            kept = self.prepare(accounted.kept) if self.prepare else accounted.kept
+            tally.add(accounted, self.measure.figures(kept))
+            conform = rows.data_of if self.prepare else partial(_conformed, schema=self.schema, optional=self.optional)
+            yield from ((subset, conform(table)) for subset, table in rows.subsets(kept))
+            del accounted, kept  # before the next partition is computed
 
     def _write_files(self, unit: str, tables: Iterator[tuple[Subset, pa.Table]]) -> list[DataFile]:
         files: dict[tuple[Subset, str], FileWriter] = {}

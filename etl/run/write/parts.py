@@ -27,6 +27,7 @@ from etl.run.partitions.budget import Budget
 from etl.run.partitions.draw import Target, draw
 from etl.run.partitions.tasks import PartitionTasks
 from etl.run.schedule import Call, Ended, InAnyOrder, Task, run_tasks, run_units
+from etl.run.write import even
 from etl.run.write.append import PREFIX, GrowingFiles
 from etl.run.write.job import FrameJob, JobRows, subsets_pattern
 from etl.run.write.part_writer import PartWriter
@@ -45,6 +46,8 @@ class _PartsPlan(msgspec.Struct, omit_defaults=True):
     limit: float | None = None
     """The weight of the partitions that fill a part of `part_size`, once that is measured."""
     inputs: list[Any] = []
+    direct_parts: int = 0
+    """For a sink that cuts evenly: how many parts are written straight from the source. With 0, rows are staged."""
 
 
 class PartsJob(FrameJob):
@@ -102,6 +105,7 @@ class PartsJob(FrameJob):
             digits = planning.digits_for(count, self.controls.digits or planning.PART_DIGITS)
             is_large = min(count, (self.budget.limit or np.inf) / _SIZE_OF_A_PARTITION) > planning.MOST_UNITS
             self._plan = _PartsPlan(digits, self._part_size, bool(self._part_size or is_large))
+            self._plan.direct_parts = self._count_direct_parts()
         if self.folder.single and not run.is_finished:
             # Before the run starts and withdraws the manifest, so that a refusal leaves the output as it was.
             GrowingFiles(run, self.outline.has_validation).refuse_if_edited()
@@ -111,6 +115,8 @@ class PartsJob(FrameJob):
         return Planned(self._as_stored(), self._unit_count(), changes, [*notes, *self.notes()])
 
     def phases(self, run: Run) -> list[Phase]:
+        if self._plan.direct_parts:
+            return [Write()]
         return self.outline.phases(
             joins_drawn_partitions=self._plan.joins_drawn_partitions,
             is_planned_in_draw_order=run.division.is_planned_in_draw_order,
@@ -126,6 +132,8 @@ class PartsJob(FrameJob):
         writer = PartWriter(run.folder, self._sink, self.schema, self.budget.measure, made.engines, optional)
         if isinstance(phase, DrawIntoParts):
             written = self._draw(run, made, phase, writer)
+        elif isinstance(self.outline.cut, Evenly) and self._plan.direct_parts:
+            written = self._write_directly(run, made, replace(writer, prepare=self.outline.cut.prepare))
         elif isinstance(self.outline.cut, Evenly):
             assert made.gathered
             written = self._write_evenly(run, self.outline.cut, made.gathered.blocks, writer)
@@ -178,8 +186,22 @@ class PartsJob(FrameJob):
         groups = planning.grouped(partitions.weights, default if plan.limit is None else plan.limit)
         return dict(zip(self._names(len(groups)), groups, strict=True))
 
+    def _count_direct_parts(self) -> int:
+        cut, source = self.outline.cut, self.sources[0]
+        if self._part_size or not self.outline.can_write_even_parts_directly or not self.pipelines[0].is_quick:
+            return 0
+        assert isinstance(cut, Evenly) and source
+        weights = list(map(planning.weight_of, self.plans[0].partitions))
+        return even.count_direct_parts(weights, cut.fill(int(source.estimated_rows), 0, None))
+
+    def _write_directly(self, run: Run, made: JobRows, writer: PartWriter) -> Outcome:
+        partitions = PartitionTasks(made.pipelines[0], run)
+        groups = even.runs(partitions.weights, self._plan.direct_parts)
+        partitions.run(dict(zip(self._names(len(groups)), groups, strict=True)), writer.commit, None, "-write")
+        return Outcome()
+
     def _write_evenly(self, run: Run, cut: Evenly, blocks: Sequence[Block], writer: PartWriter) -> Outcome:
-        groups = [group for subset in by_subset(blocks) for group in _even_groups(subset, cut, self._plan.part_size)]
+        groups = [group for subset in by_subset(blocks) for group in even.groups(subset, cut, self._plan.part_size)]
         units = []
         for name, group in zip(self._names(len(groups)), groups, strict=True):
             call = Call(partial(writer.commit_blocks, name, group))
@@ -195,17 +217,11 @@ class PartsJob(FrameJob):
         return msgspec.structs.replace(self._plan, inputs=[plan.stored() for plan in self.plans])
 
     def _unit_count(self) -> int | None:
+        if count := self._plan.direct_parts:
+            return len(even.runs(list(map(planning.weight_of, self.plans[0].partitions)), count))
         is_measured = not self._plan.part_size or self._plan.limit is not None
         follows_source = not self.outline.depends_on_all_inputs and not self.outline.has_corpus_stages
         return len(self.plans[0].units) if is_measured and follows_source else None
-
-
-def _even_groups(blocks: Sequence[Block], cut: Evenly, part_size: int | None) -> list[list[Block]]:
-    """All parts are about equally full, since a very small last one could be too small for its reader."""
-    fills = np.cumsum([cut.fill(block.rows, block.size, part_size) for block in blocks])
-    count = max(1, int(np.ceil(fills[-1])))
-    edges = np.searchsorted(fills, fills[-1] * np.arange(1, count) / count, side="right")
-    return [[blocks[n] for n in numbers] for numbers in np.split(np.arange(len(blocks)), edges) if len(numbers)]
 
 
 def _bytes_for_a_weight(run: Run, partitions: PartitionTasks, writer: PartWriter) -> float:

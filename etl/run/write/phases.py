@@ -98,6 +98,12 @@ class Outline:
         return isinstance(self.cut, ByPartition | OneFile) and not self.has_corpus_stages and not self.has_validation
 
     @property
+    def can_write_even_parts_directly(self) -> bool:
+        """Whether the sizes of the input's partitions tell well enough how to cut even parts."""
+        is_plain = not self.is_drawn and not self.has_corpus_stages and not self.has_validation
+        return is_plain and isinstance(self.cut, Evenly)
+
+    @property
     def takes_new_inputs(self) -> bool:
         appends = len(self.chains) == 1 and self.budget.order == "source" and self.can_draw_into_parts
         return appends or not self.depends_on_all_inputs

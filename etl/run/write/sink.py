@@ -33,10 +33,14 @@ class OneFile:
 
 @dataclass(frozen=True)
 class Evenly:
-    """The rows are staged first, and then cut into as few parts of equal size as will hold them."""
+    """The rows are cut into a few large parts of about equal size.
+
+    They are staged first, and fill as few parts as will hold them. But a large source with only quick stages is
+    divided before it is read, and each task writes a part directly.
+    """
 
     prepare: Callable[[pa.Table], pa.Table]
-    """What to stage of a partition's kept rows."""
+    """What to stage or write of a partition's kept rows."""
     fill: Callable[[int, int, int | None], float]
     """What share of a part is filled by so many rows of such a total size, given the part size that was asked for."""
 

@@ -198,6 +198,11 @@ class TokenizeChats(Tokenize):
     other_columns: tuple[str, ...]
     """Those of the input that are neither read nor kept."""
 
+    @property
+    def is_quick(self) -> bool:
+        """Rendering the template takes most of the time."""
+        return False
+
     def shortener(self, columns: Collection[str]) -> None:
         """A budget takes whole conversations, since the start of one may hold nothing to train."""
 

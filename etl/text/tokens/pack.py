@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ from etl.text.tokens.provenance import record_sources
 LAYOUTS = {"packed": concatenate, "best-fit": best_fit}
 PART_TOKENS = 1 << 23
 NO_TOKENS = "no_tokens"
+_NARROW_IDS = 1 << 16
 
 
 def pack(
@@ -57,7 +58,7 @@ def pack(
     if set(PROVENANCE) <= set(frame.columns):
         # What the rows record stays, unless they were packed before: each of those now becomes one document.
         provenance = LENGTHS in frame.columns
-    documents = end_documents(record_sources(frame) if provenance else frame, end_token_id, carried)
+    documents = _EndDocuments(end_token_id, carried, narrows=True).lift(record_sources(frame) if provenance else frame)
     return fill_rows(documents, layout, max_length, end_token_id if pad_token_id is None else pad_token_id, carried)
 
 
@@ -65,22 +66,29 @@ def fill_rows(frame: dd.DataFrame, layout: str, width: int, pad: int, carried: t
     """Pack rows that have no padding as they are, with the `carried` columns and any record of their sources."""
     if not 1 <= width <= PART_TOKENS:
         raise UsageError(f"A packed row holds from 1 to {PART_TOKENS:,} tokens, not {width:,}.")
-    left = tuple(name for name in per_token.lists_of_numbers(empty_table(frame).schema) if name not in carried)
-    return Pack(_PackRows(layout, width, pad, carried), left).lift(frame)
+    schema = empty_table(frame).schema
+    left = tuple(name for name in per_token.lists_of_numbers(schema) if name not in carried)
+    return Pack(_PackRows(layout, width, pad, carried, schema.field(IDS).type.value_type), left).lift(frame)
 
 
-def end_documents(frame: dd.DataFrame, end_token_id: int, carried: tuple[str, ...] = ()) -> dd.DataFrame:
+def end_documents(frame: dd.DataFrame, end_token_id: int) -> dd.DataFrame:
     """End each row of `input_ids` with the end token, unless it ends with one already. Padding is taken off."""
     rows.require_tokens(empty_table(frame).schema)
-    return _EndDocuments(end_token_id, carried).lift(frame)
+    return _EndDocuments(end_token_id, ()).lift(frame)
 
 
 @dataclass(frozen=True)
 class _EndDocuments(Stage):
     end: int
     carried: tuple[str, ...]
+    narrows: bool = False
+    """True if ids that fit two bytes are given in that type, whichever is declared."""
 
     name = "end"
+    ignores_order = is_quick = True
+
+    def narrowing(self) -> Stage:
+        return replace(self, narrows=True)
 
     def options(self) -> dict[str, Any]:
         return {"end_token": self.end}
@@ -90,7 +98,8 @@ class _EndDocuments(Stage):
         # Chunk by chunk, because an array for the whole partition is too large for the allocator to reuse.
         sizes = [len(chunk) for chunk in table[IDS].chunks] or [0]
         starts = np.cumsum(sizes) - sizes
-        return pa.concat_tables(self._end(table.slice(start, size)) for start, size in zip(starts, sizes, strict=True))
+        ended = [self._end(table.slice(start, size)) for start, size in zip(starts, sizes, strict=True)]
+        return pa.concat_tables(ended, promote_options="permissive")
 
     def _end(self, table: pa.Table) -> pa.Table:
         for name in self.carried:
@@ -108,11 +117,18 @@ class _EndDocuments(Stage):
         offsets, places = np.append(0, ends + np.cumsum(lacks)), ends[lacks]
         for name in (IDS, *self.carried):
             values = tokens if name == IDS else per_token.real_values(documents, name)
-            if name in (IDS, LABELS):
+            if name == IDS and self._can_narrow(tokens):
+                values = values.astype(np.uint16, copy=False)
+            elif name in (IDS, LABELS):
                 values = values.astype(np.promote_types(values.dtype, np.int32), copy=False)
             added = per_token.for_end_token(name, values[places - 1], self.end)
             table = rows.with_column(table, name, as_lists(offsets, np.insert(values, places, added)))
         return table.select([name for name in table.column_names if name not in (MASK, rows.TOKENS)])
+
+    def _can_narrow(self, tokens: per_token.Values) -> bool:
+        if not self.narrows or not len(tokens) or not 0 <= self.end < _NARROW_IDS:
+            return False
+        return bool(tokens.min() >= 0 and tokens.max() < _NARROW_IDS)
 
     def shortener(self, columns: Collection[str]) -> Shorten | None:
         return None if rows.TOKENS in columns else self._shorten
@@ -133,6 +149,8 @@ class _PackRows(Stage):
     width: int
     pad: int
     carried: tuple[str, ...]
+    id_type: pa.DataType
+    """Of the packed ids. Those of the documents may be narrower."""
 
     name = "pack"
     merges_rows = True
@@ -158,8 +176,8 @@ class _PackRows(Stage):
 
         def filled(name: str, pad: int) -> pa.ListArray:
             values = pc.list_flatten(documents[name])
-            padding = pa.array(np.full(self.width, pad, values.type.to_pandas_dtype()))
-            joined = pa.concat_arrays([*values.chunks, padding])
+            dtype = (self.id_type if name == IDS else values.type).to_pandas_dtype()
+            joined = np.concatenate([*map(np.asarray, values.chunks), np.full(self.width, pad, dtype)], dtype=dtype)
             return as_lists(starts, pa.LargeListViewArray.from_arrays(firsts, sizes, joined).flatten())
 
         packed = {

@@ -25,6 +25,7 @@ class _RecordSources(Stage):
 
     name = "provenance"
     reads = ()
+    ignores_order = is_quick = True
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
         offsets = np.arange(kept.num_rows + 1)

@@ -23,7 +23,7 @@ from etl.run.graph import Pipeline, Result, Shorten, Stage
 from etl.text import columns
 from etl.text.stage import TextStage
 from etl.text.tokens.encoder import LONGEST_EXCERPT, Definition, Encoder, encoder_for
-from etl.text.tokens.engines import Ragged
+from etl.text.tokens.engines import Fastokens, Ragged
 from etl.text.tokens.layout import lay_out
 from etl.text.tokens.pack import LAYOUTS as PACKED_LAYOUTS
 from etl.text.tokens.pack import end_documents, pack
@@ -214,6 +214,7 @@ class _WithTokenizer(Stage):
 @dataclass(frozen=True)
 class Tokenize(_WithTokenizer):
     name = "tokenize"
+    ignores_order = True
     framing: Framing
     max_length: int | None
     cut_at: int | None
@@ -231,6 +232,10 @@ class Tokenize(_WithTokenizer):
         if self.has_default_layout and (options.get("layout"), options.get("max_length")) == ("padded", PADDED_LENGTH):
             raise padded_output_error()
         return self
+
+    @property
+    def is_quick(self) -> bool:
+        return self.engine == Fastokens.package
 
     def row_bytes(self) -> int:
         return (self.max_length or 0) * (np.dtype(self.dtype).itemsize + 1) if self.layout == "padded" else 0

@@ -7,12 +7,13 @@ from tokenizers import Tokenizer
 
 import etl
 from etl.base import rows
+from etl.run.corpus import passes, scatter
 from etl.text.shuffle import shuffle
 from etl.text.tokens import pack as packing
 from etl.text.tokens.pack import pack
 from etl.text.validation import split_validation
-from tests.outputs import column, packed_pieces
-from tests.support import documents, write_jsonl
+from tests.outputs import column, packed_pieces, receipts, rejects
+from tests.support import digests, documents, manifest, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("client")
 WIDTH, END = 96, 0
@@ -131,3 +132,27 @@ def test_what_cannot_be_packed_is_refused(docs, small):
         etl.tokenize(docs, small, layout="packed", keep=["text"])
     with pytest.raises(etl.UsageError, match=r"etl\.tokenize first"):
         pack(docs, 8, end_token_id=0)
+
+
+@pytest.mark.parametrize(("layout", "has_hops"), [("best-fit", False), ("packed", True)])
+def test_shuffling_the_ids_gives_the_bytes_of_shuffling_the_text(tmp_path, small, monkeypatch, layout, has_hops):
+    if has_hops:
+        monkeypatch.setattr(scatter, "SLOT_BITS", 1)
+        monkeypatch.setattr(passes, "PARTITION_BYTES", 8000)
+    path = write_jsonl(tmp_path / "a.jsonl", ["", *TEXTS[:80], {"text": None}, "", *TEXTS[80:]])
+    shuffled = shuffle(split_validation(etl.read(path, split_size="8KiB"), 0.2) if has_hops else etl.read(path), seed=5)
+    packed = etl.tokenize(shuffled, small, layout=layout, max_length=WIDTH, provenance=True)
+    ids, text = tmp_path / "ids", tmp_path / "text"
+    # Under a budget the text is shuffled first, so that only the drawn rows are tokenized.
+    ours, theirs = etl.write_parquet(packed, ids), etl.write_parquet(packed, text, tokens=10**9)
+    assert not receipts(ids, "pass.2.*") and receipts(text, "pass.2.*")
+    assert bool(receipts(ids, "pass.1.shuffle*")) == has_hops
+    assert ours.files > 2 and digests(ids) == digests(text)
+    assert (ours.rows, ours.tokens, manifest(ids)["counts"]) == (theirs.rows, theirs.tokens, manifest(text)["counts"])
+    assert sorted(rejects(ids), key=str) == sorted(rejects(text), key=str) != []
+
+
+def test_padding_may_be_an_id_that_two_bytes_do_not_hold(tmp_path):
+    ids = dd.from_pandas(rows.to_frame(pa.table({"input_ids": [[1, 2], [65_535]]})), npartitions=1)
+    etl.write_parquet(pack(ids, 7, end_token_id=9, pad_token_id=-1), tmp_path)
+    assert column(tmp_path, "input_ids") == [[1, 2, 9, 65_535, 9, -1, -1]]

@@ -5,6 +5,7 @@ from etl.run.output.upgrade.division import (
     Division,
     division_of,
     draws_whole_partitions,
+    shuffled_before_tokenizing,
     sorted_in_two_passes,
 )
 from etl.run.output.upgrade.jobs import compared_options, upgraded_job, upgraded_manifest
@@ -17,6 +18,7 @@ __all__ = [
     "division_of",
     "draws_whole_partitions",
     "reopened",
+    "shuffled_before_tokenizing",
     "sorted_in_two_passes",
     "upgraded_job",
     "upgraded_manifest",

@@ -36,6 +36,11 @@ def draws_whole_partitions(job: Job) -> bool:
     return job.options.get("order") == "shuffled" and DRAW_VERSION not in job.options
 
 
+def shuffled_before_tokenizing(job: Job, receipts: Mapping[str, Receipt], number: int) -> bool:
+    """Earlier releases never put a shuffle off. Says whether one of them has begun its shuffle as this pass."""
+    return job.begun_in_format == 1 or any(unit.startswith(f"{pass_prefix(number)}scatter-") for unit in receipts)
+
+
 def sorted_in_two_passes(receipts: Mapping[str, Receipt], first: int, staged_sizes: Mapping[str, int]) -> list[Block]:
     """Format 1 staged a shuffle's rows in the pass `first`, and their sorted order in the next.
 
