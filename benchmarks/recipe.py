@@ -1,4 +1,4 @@
-"""A recipe beside `etl tokenize` and beside its steps as separate commands, and `etl stats` on a small corpus and a large one."""
+"""A recipe beside `etl tokenize` and beside separate commands, and `etl stats` on a small corpus and a large one."""
 
 import json
 import shlex
