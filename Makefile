@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH_VENV := .tools/torch
+UV_VENV := .tools/uv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint faults bench servers
+.PHONY: demo test lint faults bench wheels servers
 
 demo: $(VENV)/.installed
 	$(BIN)/etl demo etl-demo
@@ -25,6 +26,9 @@ faults: $(VENV)/.dev $(TORCH_VENV)/.installed servers
 bench: $(VENV)/.dev servers
 	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/python -m benchmarks $(ARGS)
 
+wheels: $(UV_VENV)/.installed
+	$(UV_VENV)/bin/python scripts/check_wheels.py $(UV_VENV)/bin/uv
+
 servers:
 	@scripts/servers.sh .tools
 
@@ -42,4 +46,9 @@ $(VENV)/.dev: $(VENV)/.installed
 $(TORCH_VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(TORCH_VENV)
 	$(TORCH_VENV)/bin/python -m pip install -q -c constraints.txt -e '.[dev,models]' 'transformers[serving]' requests
+	touch $@
+
+$(UV_VENV)/.installed:
+	$(PYTHON) -m venv $(UV_VENV)
+	$(UV_VENV)/bin/python -m pip install -q uv
 	touch $@

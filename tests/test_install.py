@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 
 import pytest
 
@@ -36,7 +37,11 @@ def installed(folder, *requirements):
 @pytest.mark.timeout(600)
 def test_the_demo_runs_from_a_built_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True)
-    shown = installed(tmp_path, next(tmp_path.glob("*.whl")))("demo")
+    [wheel] = tmp_path.glob("*.whl")
+    files = (path for path in (ROOT / "etl").rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    with zipfile.ZipFile(wheel) as packed:
+        assert {path.relative_to(ROOT).as_posix() for path in files} - set(packed.namelist()) == set()
+    shown = installed(tmp_path, wheel)("demo")
     for job in ("tokenize", "sample", "clean", "run", "reshard", "images"):
         assert f"{job} complete" in shown
     assert "The first row starts [" in shown

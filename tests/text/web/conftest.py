@@ -1,14 +1,5 @@
-import subprocess
-import sys
-
+import fasttext
 import pytest
-
-# In a process of its own: fastText leaves part of its weights as it finds the memory, which must be fresh.
-TRAIN = """
-import fasttext, sys
-model = fasttext.train_supervised(sys.argv[1], dim=8, epoch=30, lr=0.5, thread=1, verbose=0)
-model.save_model(sys.argv[2])
-"""
 
 
 @pytest.fixture(scope="session")
@@ -19,8 +10,8 @@ def train_classifier(tmp_path_factory):
         folder = tmp_path_factory.mktemp("classifier")
         lines = "".join(f"__label__{label} {text}\n" for label, text in examples.items())
         (folder / "train.txt").write_text(lines * 50, encoding="utf-8")
-        command = [sys.executable, "-c", TRAIN, folder / "train.txt", folder / "model.bin"]
-        subprocess.run(command, check=True, env={"MALLOC_PERTURB_": "255"})
+        model = fasttext.train_supervised(str(folder / "train.txt"), dim=8, epoch=30, lr=0.5, thread=1, verbose=0)
+        model.save_model(str(folder / "model.bin"))
         return folder / "model.bin"
 
     return train
