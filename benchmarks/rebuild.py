@@ -1,21 +1,14 @@
 """A recipe on a crawl, built once and then rebuilt after a new threshold. Start-up is left out of all times."""
 
 import json
-import subprocess
-import sys
 import time
+
+import fasttext
 
 import etl
 from benchmarks.harness import made, report, scratch
-from benchmarks.pages import LABELLED
 from benchmarks.tokenize import GPT2, tokenizer_folder
-from benchmarks.web import PAGES, PEER_STEP, WORKERS, write_crawl
-
-TRAIN = """
-import fasttext, sys
-model = fasttext.train_supervised(sys.argv[1], dim=100, wordNgrams=2, bucket=200_000, thread=1, verbose=0)
-model.save_model(sys.argv[2])
-"""
+from benchmarks.web import PAGES, WORKERS, crawl_folder
 
 
 def train(crawl, path):
@@ -24,12 +17,12 @@ def train(crawl, path):
     middle, lines = texts.str.len().median(), scratch("classifier.txt")
     labelled = (f"__label__{'hq' if len(text) > middle else 'cc'} {' '.join(text.split())}\n" for text in texts)
     lines.write_text("".join(labelled), encoding="utf-8")
-    # fastText leaves part of its weights as it finds the memory, which must be fresh.
-    subprocess.run([sys.executable, "-c", TRAIN, lines, path], check=True, env={"MALLOC_PERTURB_": "255"})
+    model = fasttext.train_supervised(str(lines), dim=100, wordNgrams=2, bucket=200_000, thread=1, verbose=0)
+    model.save_model(str(path))
 
 
 def main():
-    crawl = made(f"web-crawl-{PAGES}-{PEER_STEP}{'-labelled' if LABELLED else ''}", write_crawl)
+    crawl = crawl_folder()
     classifier = made("classifier.bin", lambda path: train(crawl, path))
     clean, select = {"preset": "fineweb", "score": str(classifier), "min_score": 0.1}, {"by": "score", "top": 0.8}
     web = {"inputs": str(crawl / "sample"), "clean": clean, "select": select}

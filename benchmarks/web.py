@@ -17,7 +17,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import ETL, PEERS, made, measure, peer, report, scratch
+from benchmarks.harness import ETL, FOLDER, PEERS, made, measure, peer, report, scratch
 from benchmarks.pages import LABELLED, boilerplate, f1, fold_of, labelled_pages, read_rows, real_pages
 from etl.cli.demo.crawl import warc_record
 from etl.text.quality import c4, fineweb
@@ -29,14 +29,15 @@ WORKERS = 2
 PAGES = int(os.environ.get("ETL_BENCH_CRAWL", "5000"))
 # datatrove would need minutes for the whole crawl, so it reads one page in this many.
 PEER_STEP = int(os.environ.get("ETL_BENCH_PEER_STEP", "8"))
+SAMPLED = len(range(0, PAGES, PEER_STEP))
 BLOCKED = 1000 * PAGES
 MAJOR = "ar bn cs de el en es fa fr he hi hu id it ja ko nl pl pt ru sv th tr vi zh".split()  # noqa: SIM905
 
 
 def datatrove(*arguments):
-    readers = ("warcio", "faust-cchardet", "python-magic", "lxml_html_clean")
-    python = peer("datatrove-web", "datatrove[processing]==0.10.1", "spacy", "orjson", "pyarrow", *readers)
-    env = {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+    others = ("tokenizers<0.24", "warcio", "faust-cchardet", "python-magic", "lxml_html_clean")
+    python = peer("datatrove-web", "datatrove[processing]==0.10.1", "spacy", "orjson", "pyarrow", *others)
+    env = {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(FOLDER / "cache/datatrove")}
     return measure([python, PEERS / "datatrove_web.py", *arguments], env=env, repeats=1)
 
 
@@ -136,6 +137,15 @@ def write_crawl(folder):
         (folder / f"tenfold/{copy}.warc.gz").hardlink_to(folder / "all/0.warc.gz")
 
 
+def crawl_folder():
+    return made(f"web-crawl-{PAGES}-{PEER_STEP}{'-labelled' if LABELLED else ''}", write_crawl)
+
+
+def for_all_pages(sample_seconds, few_seconds):
+    """From the times for `sample/` and for `few/`. The time to start is counted once, and only the rest is scaled."""
+    return sample_seconds + (sample_seconds - few_seconds) * (PAGES - SAMPLED) / (SAMPLED - 4 * WORKERS)
+
+
 def write_domains(path):
     rng = random.Random(0)
     with path.open("w") as file:
@@ -153,9 +163,7 @@ def speed(crawl):
     idle = datatrove("pipeline", crawl / "few", scratch("web-datatrove"), WORKERS).seconds
     out = scratch("web-datatrove")
     seconds = datatrove("pipeline", crawl / "sample", out, WORKERS).seconds
-    sampled = len(range(0, PAGES, PEER_STEP))
-    # Its time to start is counted once, and only the rest is scaled up.
-    scaled = seconds + (seconds - idle) * (PAGES - sampled) / (sampled - 4 * WORKERS)
+    scaled = for_all_pages(seconds, idle)
     run, rows = preset(crawl / "all", "--language", "none")
     assert rows["read"] == PAGES
     report(
@@ -163,7 +171,7 @@ def speed(crawl):
         seconds=run.seconds,
         kept_percent=100 * rows["kept"] / PAGES,
         datatrove_seconds_scaled=scaled,
-        datatrove_kept_percent=100 * pq.read_table(out / "kept", columns=["id"]).num_rows / sampled,
+        datatrove_kept_percent=100 * pq.read_table(out / "kept", columns=["id"]).num_rows / SAMPLED,
         times_faster=scaled / run.seconds,
         target="20 times datatrove",
         met=scaled >= 20 * run.seconds,
@@ -193,6 +201,6 @@ def main():
         agreement(fast(html for _, html in real_pages(min(PAGES, 500))).to_pylist())
     if path := os.environ.get("ETL_BENCH_SENTENCES"):
         languages(path)
-    crawl = made(f"web-crawl-{PAGES}-{PEER_STEP}{'-labelled' if LABELLED else ''}", write_crawl)
+    crawl = crawl_folder()
     speed(crawl)
     memory(crawl)

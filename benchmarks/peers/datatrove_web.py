@@ -2,11 +2,13 @@
 
 python datatrove_web.py extract|rules INPUT.parquet    prints JSON
 python datatrove_web.py pipeline FOLDER OUT TASKS      without the URL and language filters, which download files
+python datatrove_web.py tokens FOLDER OUT TASKS LANGUAGE_MODEL TOKENIZER    with languages, and on to shuffled tokens
 """
 
 import json
 import sys
 import time
+from functools import partial
 
 import pyarrow.parquet as pq
 from datatrove.data import Document
@@ -16,8 +18,10 @@ from datatrove.pipeline.dedup import minhash
 from datatrove.pipeline.extractors import Trafilatura
 from datatrove.pipeline.formatters import PIIFormatter
 from datatrove.pipeline.readers import ParquetReader, WarcReader
+from datatrove.pipeline.tokens import DocumentTokenizer, DocumentTokenizerMerger
 from datatrove.pipeline.writers import ParquetWriter
 from datatrove.utils.hashing import HashConfig
+from datatrove.utils.lid import FT176LID
 
 
 def c4():
@@ -45,23 +49,37 @@ def rules(source):
     print(json.dumps({name: [left(rule, text) for text in texts] for name, rule in sets.items()}))
 
 
-def pipeline(source, out, workers):
-    def run(name, tasks, *steps):
-        logs = f"{out}/logs/{name}"
-        LocalPipelineExecutor(list(steps), tasks, min(tasks, workers), logs, start_method="fork").run()
+def run(out, workers, name, tasks, *steps):
+    LocalPipelineExecutor(list(steps), tasks, min(tasks, workers), f"{out}/logs/{name}", start_method="fork").run()
 
-    workers = int(workers)
-    names = ("filtered", "signatures", "buckets", "removed", "kept")
-    filtered, signatures, buckets, removed, kept = (f"{out}/{name}" for name in names)
+
+def clean(source, out, workers, first_filters, last_step):
+    filtered, signatures, buckets, removed = (
+        f"{out}/{name}" for name in ("filtered", "signatures", "buckets", "removed")
+    )
     config = minhash.MinhashConfig(hash_config=HashConfig(hash_fc="sha1", precision=64))
     judges = [filters.GopherRepetitionFilter(), filters.GopherQualityFilter(), c4(), filters.FineWebQualityFilter()]
-    run("filter", workers, WarcReader(source), Trafilatura(favour_precision=True), *judges, ParquetWriter(filtered))
-    run("signatures", workers, ParquetReader(filtered), minhash.MinhashDedupSignature(signatures, config=config))
-    run("buckets", config.num_buckets, minhash.MinhashDedupBuckets(signatures, buckets, config=config))
-    run("clusters", 1, minhash.MinhashDedupCluster(buckets, removed, config=config))
-    last = [minhash.MinhashDedupFilter(removed), PIIFormatter(), ParquetWriter(kept)]
-    run("write", workers, ParquetReader(filtered), *last)
+    extracting = [WarcReader(source), Trafilatura(favour_precision=True)]
+    stage = partial(run, out, workers)
+    stage("filter", workers, *extracting, *first_filters, *judges, ParquetWriter(filtered))
+    stage("signatures", workers, ParquetReader(filtered), minhash.MinhashDedupSignature(signatures, config=config))
+    stage("buckets", config.num_buckets, minhash.MinhashDedupBuckets(signatures, buckets, config=config))
+    stage("clusters", 1, minhash.MinhashDedupCluster(buckets, removed, config=config))
+    stage("write", workers, ParquetReader(filtered), minhash.MinhashDedupFilter(removed), PIIFormatter(), last_step)
+
+
+def pipeline(source, out, workers):
+    clean(source, out, int(workers), [], ParquetWriter(f"{out}/kept"))
+
+
+def tokens(source, out, workers, language_model, tokenizer):
+    """The last pass tokenizes what it keeps, so the clean text is not written. The merger shuffles across files."""
+    FT176LID.MODEL_URL = language_model
+    unmerged = f"{out}/unmerged"
+    tokenize = DocumentTokenizer(unmerged, tokenizer, eos_token="<|endoftext|>", seed=0)
+    clean(source, out, int(workers), [filters.LanguageFilter("en")], tokenize)
+    run(out, 1, "merge", 1, DocumentTokenizerMerger(unmerged, f"{out}/tokens", "tokens", seed=0))
 
 
 if __name__ == "__main__":
-    {"extract": extract, "rules": rules, "pipeline": pipeline}[sys.argv[1]](*sys.argv[2:])
+    {"extract": extract, "rules": rules, "pipeline": pipeline, "tokens": tokens}[sys.argv[1]](*sys.argv[2:])
