@@ -29,6 +29,9 @@ from etl.run.graph import give_up_thread, this_worker
 
 T = TypeVar("T")
 
+_Pending = futures.Future[T | Rejection] | Rejection
+"""A row's image on its way through the converting threads, or why there is none."""
+
 _BACKLOG = 64 * MIB  # No request starts while more than this waits to be converted.
 _BLOCKING_CALLS = 64  # Name look-ups and reads through fsspec each hold a thread.
 _OPEN_STORES = 4
@@ -55,7 +58,7 @@ class Traffic:
         self._downloaders: dict[Fetching, Downloader] = {}
         self._slots: dict[int, asyncio.Semaphore] = {}
         self._stores: dict[tuple[str, str], Store] = {}
-        self._backlog, self._room = 0, asyncio.Event()
+        self._backlog, self._backlog_lock, self._room = 0, threading.Lock(), asyncio.Event()
         self._room.set()
         threading.Thread(target=self._loop.run_forever, name="etl-traffic", daemon=True).start()
         atexit.register(lambda: asyncio.run_coroutine_threadsafe(self._close(), self._loop).result())
@@ -89,7 +92,7 @@ class Traffic:
                 del self._stores[next(iter(self._stores))]
             return store
 
-    def _wait(self, work: Coroutine[Any, Any, T], yields: bool) -> T:
+    def _wait(self, work: Coroutine[Any, Any, list[_Pending[T]]], yields: bool) -> list[T | Rejection]:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         while not futures.wait([future], _GLANCE).done:
             # On the web most partitions end by waiting for a few slow hosts. The worker can start another meanwhile.
@@ -99,11 +102,13 @@ class Traffic:
         if isinstance(error := future.exception(), StorageError):
             # A fresh one, since the client's exceptions in its context do not survive the trip to the driver.
             raise StorageError(str(error))
-        return future.result()
+        pending = future.result()
+        futures.wait([each for each in pending if isinstance(each, futures.Future)])  # which wakes this thread once
+        return [each.result() if isinstance(each, futures.Future) else each for each in pending]
 
     async def _download(
         self, rows: Sequence[Sample], then: Callable[[bytes], T], options: Fetching, per_host: int, stop_on_outage: bool
-    ) -> list[T | Rejection]:
+    ) -> list[_Pending[T]]:
         if options not in self._downloaders:
             self._downloaders[options] = Downloader(options, self._room)
         web = self._downloaders[options]
@@ -138,16 +143,16 @@ class Traffic:
 
     async def _each(
         self, gets: Sequence[Callable[[], Awaitable[bytes]]], then: Callable[[bytes], T], concurrency: int
-    ) -> list[T | Rejection]:
+    ) -> list[_Pending[T]]:
         slots = self._slots.setdefault(concurrency, asyncio.Semaphore(concurrency))
-        results: dict[int, T | Rejection] = {}
+        results: dict[int, _Pending[T]] = {}
         waiting = enumerate(gets)
 
         async def work() -> None:
             for index, get in waiting:
                 async with slots:
                     try:
-                        results[index] = await self._convert(await get(), then)
+                        results[index] = self._queued(await get(), then)
                     except RowError as error:
                         results[index] = error.rejection
 
@@ -159,16 +164,30 @@ class Traffic:
             raise errors.exceptions[0] from None
         return [results[index] for index in range(len(gets))]
 
-    async def _convert(self, data: bytes, then: Callable[[bytes], T]) -> T:
-        self._backlog += len(data)
+    def _queued(self, data: bytes, then: Callable[[bytes], T]) -> futures.Future[T | Rejection]:
+        """The loop does not wait for the result, because waking it after each image would slow the next one."""
+        with self._backlog_lock:
+            self._backlog += len(data)
+        self._set_room()
+        return self._cpu.submit(self._convert, data, then)
+
+    def _convert(self, data: bytes, then: Callable[[bytes], T]) -> T | Rejection:
+        try:
+            return then(data)
+        except RowError as error:
+            return error.rejection
+        finally:
+            with self._backlog_lock:
+                makes_room = self._backlog > _BACKLOG >= self._backlog - len(data)
+                self._backlog -= len(data)
+            if makes_room:
+                self._loop.call_soon_threadsafe(self._set_room)
+
+    def _set_room(self) -> None:
         if self._backlog > _BACKLOG:
             self._room.clear()
-        try:
-            return await self._loop.run_in_executor(self._cpu, then, data)
-        finally:
-            self._backlog -= len(data)
-            if self._backlog <= _BACKLOG:
-                self._room.set()
+        else:
+            self._room.set()
 
     async def _close(self) -> None:
         for web in self._downloaders.values():
