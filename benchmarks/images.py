@@ -1,26 +1,33 @@
 """`etl images` beside img2dataset, Daft and a boto3 loop, then large shards in little memory, and a huge index.
 
-ETL_BENCH_IMAGES sets the rows (20,000), and ETL_BENCH_CASES picks among web, latency, bucket, memory and index.
-Both sides write plain tar, and share the cores with the server.
+ETL_BENCH_IMAGES sets the rows (20,000), and ETL_BENCH_CASES picks among resize, kept, daft, latency, bucket, memory
+and index. Both sides write plain tar, and share the cores with the server.
 """
 
+import io
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tarfile
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
 import psutil
+from PIL import Image
 
 from benchmarks import photos
 from benchmarks.harness import ETL, PEERS, ROOT, measure, paired, peer, remove, report, scratch
 
 ROWS = int(os.environ.get("ETL_BENCH_IMAGES", "20000"))
-CASES = os.environ.get("ETL_BENCH_CASES", "web,latency,bucket,memory,index").split(",")
+CASES = os.environ.get("ETL_BENCH_CASES", "resize,kept,daft,latency,bucket,memory,index").split(",")
 CORES = len(psutil.Process().cpu_affinity()) if sys.platform == "linux" else os.cpu_count()
+COMPARED = 300
+"""The rows whose pictures are compared with the reference."""
+ENV = {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "OMP_NUM_THREADS": "1", "no_proxy": "127.0.0.1"}
 FOUND = ROWS - ROWS // 25
 _INDEX = """
 import mmh3, sys, time
@@ -37,18 +44,24 @@ print(built - began, (time.perf_counter() - built) / len(asked))
 
 def main():
     data = photos.data_set(ROWS)
-    for case, latency in (("web", 0), ("latency", 0.03)):
-        if case in CASES:
-            with _server(data / "www", latency):
-                _web(data, latency, resize=True)
-                _web(data, latency, resize=False)
+    with _server(data / "www", 0):
+        if "resize" in CASES:
+            _web(data, 0, resize=True)
+        if "daft" in CASES:
+            _daft(data)
+        if "kept" in CASES:
+            _web(data, 0, resize=False)
+    if "latency" in CASES:
+        with _server(data / "www", 0.03):
+            _web(data, 0.03, resize=True)
+            _web(data, 0.03, resize=False)
     for case, run in (("bucket", _bucket), ("memory", _memory), ("index", _index)):
         if case in CASES:
             run(data)
 
 
-def _timed(command, out, **options):
-    """Measure a command, and check that its shards hold every image there is."""
+def _timed(command, out, look=None, **options):
+    """Measure a command, and check that its shards hold every image there is. Then `look` gets their folder."""
     result = measure(command, out=out, repeats=1, **options)
     images = 0
     for path in out.glob("*.tar"):
@@ -56,8 +69,32 @@ def _timed(command, out, **options):
             images += sum(name.endswith(".jpg") for name in tar.getnames())
     if images != FOUND:
         raise SystemExit(f"{command} wrote {images} images, not {FOUND}.\n{result.stderr[-2000:]}")
+    if look:
+        look(out)
     remove(out)
     return result
+
+
+def _report_quality(side, data, out):
+    """The PSNR of the first rows that were resized, against a full decode and Pillow's Lanczos filter.
+
+    Files with a colour profile are left out, since only etl applies it.
+    """
+    figures = []
+    for path in out.glob("*.tar"):
+        with tarfile.open(path) as tar:
+            members = {member.name: member for member in tar}
+            for name in (name for name in members if name.endswith(".json")):
+                number = json.load(tar.extractfile(members[name]))["SAMPLE_ID"]
+                if number >= COMPARED:
+                    continue
+                stored = Image.open(io.BytesIO(tar.extractfile(members[name.replace(".json", ".jpg")]).read()))
+                original = Image.open(next((data / "originals").glob(f"{number}.*")))
+                if stored.size != original.size and not original.info.get("icc_profile"):
+                    reference = original.convert("RGB").resize(stored.size, Image.Resampling.LANCZOS)
+                    error = np.asarray(stored.convert("RGB"), float) - np.asarray(reference)
+                    figures.append(float(10 * np.log10(255**2 / np.mean(error**2))))
+    report(f"PSNR of {side}", images=len(figures), mean_db=statistics.mean(figures), least_db=min(figures))
 
 
 def _ours(data, *flags, **options):
@@ -106,21 +143,26 @@ def _web(data, latency, resize):
         **({"resize_mode": "keep_ratio", "resize_only_if_bigger": True} if resize else {"resize_mode": "no"}),
     }
     program = peer("img2dataset", "img2dataset==1.47.0").with_name("img2dataset")
-    env = {"NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled", "OMP_NUM_THREADS": "1", "no_proxy": "127.0.0.1"}
-    theirs = partial(_timed, [program, *(f"--{name}={value}" for name, value in settings.items())], out, env=env)
-    flags = ["--allow-private-hosts", "--connections-per-host", threads * CORES, *(["--resize", 256] if resize else [])]
+    theirs = partial(_timed, [program, *(f"--{name}={value}" for name, value in settings.items())], out, env=ENV)
+    ours = _ours_over_http(data, threads, resize)
+    if is_headline := resize and not latency:
+        ours = partial(ours, look=partial(_report_quality, "etl", data))
+        theirs = partial(theirs, look=partial(_report_quality, "img2dataset", data))
     case = f"images over HTTP, {'resized to 256' if resize else 'kept'}, {latency * 1000:.0f} ms, against img2dataset"
-    _compare(case, partial(_ours, data, *flags, env=env), theirs, 2 if resize and not latency else 1.5)
-    if resize and not latency:
-        _daft(data, flags, env)
+    _compare(case, ours, theirs, 2 if is_headline else 1.5)
 
 
-def _daft(data, flags, env):
-    ours, out = partial(_ours, data, *flags, env=env), scratch("daft")
+def _ours_over_http(data, threads, resize):
+    flags = ["--allow-private-hosts", "--connections-per-host", threads * CORES, *(["--resize", 256] if resize else [])]
+    return partial(_ours, data, *flags, env=ENV)
+
+
+def _daft(data):
+    ours, out = _ours_over_http(data, 4, resize=True), scratch("daft")
     script = [peer("daft", "daft==0.7.26", "pillow"), PEERS / "daft_images.py", data / "meta", out]
 
     def daft():
-        run = measure(script, out=out, repeats=1, env={**env, "DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0"})
+        run = measure(script, out=out, repeats=1, env={**ENV, "DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0"})
         if int(run.stdout.split()[-1]) != FOUND:
             raise SystemExit(f"Daft wrote {run.stdout} images, not {FOUND}.")
         return run

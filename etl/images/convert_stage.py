@@ -10,7 +10,7 @@ from typing import Any
 import dask.dataframe as dd
 import pyarrow as pa
 
-from etl.images.convert import Jpeg, convert
+from etl.images.convert import RESIZE_RULES, Jpeg, convert
 from etl.images.copies import FINGERPRINT, fingerprints, without_copies
 from etl.images.options import Conversion
 from etl.images.reasons import Rejection, RowError
@@ -26,6 +26,7 @@ class Convert(Stage):
     """The kind of copies to reject."""
     records_limit: bool = True
     """False if `max_pixels` is not among its options, because the job records it or an earlier run left it out."""
+    resize_rules: int = RESIZE_RULES
 
     name = "convert"
 
@@ -33,10 +34,13 @@ class Convert(Stage):
         options = {**vars(self.conversion), **self.layout.options()}
         if not self.records_limit:
             del options["max_pixels"]
+        if self.conversion.resize and self.resize_rules > 1:
+            options["resize_rules"] = self.resize_rules
         return options
 
     def as_planned(self, options: Mapping[str, Any]) -> Stage:
-        return replace(self, records_limit=False) if self.records_limit and "max_pixels" not in options else self
+        stage = replace(self, records_limit=False) if self.records_limit and "max_pixels" not in options else self
+        return replace(stage, resize_rules=1) if self.conversion.resize and "resize_rules" not in options else stage
 
     def notes(self) -> list[str]:
         return self.layout.notes()
@@ -74,4 +78,4 @@ class Convert(Stage):
         return outcomes
 
     def to_jpeg(self, image: bytes) -> Jpeg:
-        return convert(image, self.conversion, with_thumbnail=self.dedup == "near")
+        return convert(image, self.conversion, with_thumbnail=self.dedup == "near", rules=self.resize_rules)

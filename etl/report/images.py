@@ -16,8 +16,8 @@ from etl.base.inputs import InputFile
 from etl.base.tars.archive import Archive
 from etl.base.tars.sample_keys import split_name
 from etl.base.tars.tar import TarReader, text
-from etl.images.convert import FORMATS
 from etl.images.copies import EXAMPLES, Example
+from etl.images.decode import FORMATS
 from etl.images.extensions import image_among, is_image_extension
 from etl.report.charts import Chart
 from etl.report.samples import BYTES_OF_A_FILE, ROWS_IN_A_FILE

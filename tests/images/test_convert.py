@@ -11,6 +11,7 @@ from etl.base.errors import EtlError, UsageError
 from etl.images.convert import convert
 from etl.images.options import Conversion
 from etl.images.reasons import RowError
+from tests.images.site import scene
 
 
 def picture(width=96, height=64):
@@ -116,6 +117,7 @@ def test_a_colour_profile_is_applied_when_encoding():
     swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
     red, blue = (Image.new("RGB", (16, 16), colour) for colour in ("red", "blue"))
     assert distance(stored(saved(red, "PNG", icc_profile=swapped)), blue) < 3
+    assert distance(stored(saved(red, "JPEG", icc_profile=swapped), resize=8), blue.reduce(2)) < 3
     assert distance(stored(saved(red, "PNG", icc_profile=b"damaged")), red) < 3
 
 
@@ -133,6 +135,50 @@ def test_a_colour_profile_is_applied_when_encoding():
 )
 def test_resizing_shrinks_the_shorter_side_and_never_enlarges(format, size, options, expected):
     assert distance(stored(saved(picture(*size), format), **options), ImageOps.fit(picture(*size), expected)) < 3
+
+
+def psnr(first, second):
+    return 10 * np.log10(255**2 / np.mean((np.asarray(first, float) - np.asarray(second)) ** 2))
+
+
+@pytest.mark.parametrize("crop", [False, True])
+@pytest.mark.parametrize("size", [(150, 100), (257, 193), (385, 513), (1025, 777)])
+def test_a_resized_jpeg_is_close_to_a_full_decode_and_pillows_lanczos_filter(size, crop):
+    """The odd sizes do not divide by the factor of a reduced decode, which must not shift the picture."""
+    data = saved(scene(0, size).convert("L"), "JPEG", quality=95)
+    ours = stored(data, resize=96, crop=crop)
+    left, top = ((side - min(size)) // 2 for side in size)
+    box = (left, top, left + min(size), top + min(size)) if crop else None
+    assert psnr(ours, Image.open(io.BytesIO(data)).resize(ours.size, Image.Resampling.LANCZOS, box)) > 48
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_tiny_jpegs_shrink_to_every_size(mode):
+    for side in range(2, 20):
+        data = saved(Image.new(mode, (side + 3, side), "teal"), "JPEG")
+        for resize in range(1, side):
+            assert min(stored(data, resize=resize, crop=side % 2 == 0).size) == resize
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}, {"comment": "a cat"}])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_harmless_metadata_changes_no_byte_of_a_resized_jpeg(mode, options):
+    exif = Image.Exif()
+    exif[0x0112] = 1
+    bare, other = (saved(scene(0).convert(mode), "JPEG", **options, **more) for more in ({}, {"exif": exif}))
+    assert convert(bare, Conversion(resize=50)) == convert(other, Conversion(resize=50))
+
+
+def test_an_orientation_in_xmp_turns_a_resized_jpeg():
+    data = saved(picture(), "JPEG", xmp=b'<rdf:Description tiff:Orientation="6"/>')
+    assert stored(data, resize=32).size == (32, 48)
+
+
+@pytest.mark.parametrize("resize", [None, 50])
+def test_a_png_gives_the_bytes_that_pillows_decoder_would(resize):
+    options = Conversion(resize=resize)
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8))
+    assert convert(saved(noise, "PNG"), options) == convert(saved(noise, "BMP"), options)
 
 
 def test_quality_decides_the_size():
@@ -191,13 +237,14 @@ def test_filters_judge_the_original():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "WEBP", "BMP", "AVIF"])
-def test_damage_anywhere_gives_a_readable_jpeg_or_a_reject(format):
+@pytest.mark.parametrize("resize", [None, 20])
+def test_damage_anywhere_gives_a_readable_jpeg_or_a_reject(format, resize):
     rng, data, rejected = random.Random(0), saved(picture(), format), 0
     for _ in range(60):
         at = rng.randrange(len(data))
         damaged = data[:at] + rng.randbytes(4) + rng.choice([b"", data[at + 4 :]])
         try:
-            stored(damaged, max_pixels=10**6).load()
+            stored(damaged, max_pixels=10**6, resize=resize).load()
         except RowError:
             rejected += 1
     assert rejected > 15
@@ -213,9 +260,8 @@ def test_impossible_options_are_refused(options):
     ("format", "target", "raised"),
     [
         ("JPEG", "simplejpeg.encode_jpeg", OSError),
-        ("JPEG", "cykooz_resizer.Resizer.resize", OSError),
+        ("JPEG", "etl.images.convert.resized", OSError),
         ("JPEG", "simplejpeg.decode_jpeg", EtlError),
-        ("PNG", "imagecodecs.spng_decode", EtlError),
         ("GIF", "PIL.ImageFile.ImageFile.load", EtlError),
     ],
 )

@@ -7,9 +7,11 @@ import pytest
 
 import etl
 from etl.base.storage import Location
+from etl.images.convert import convert
+from etl.images.options import Conversion
 from tests.images import commands
 from tests.images.commands import SMALL, samples
-from tests.images.site import picture_bytes
+from tests.images.site import encoded, picture_bytes, scene
 from tests.support import digests, write_jsonl
 
 run = commands.run
@@ -72,3 +74,21 @@ def test_python_refuses_another_limit_on_bytes(client, job, tmp_path):
     assert write(2000).rows.rejected == {"too_large": 1}
     with pytest.raises(etl.OutputError, match=r"max.bytes"):
         write(50_000)
+
+
+@pytest.mark.parametrize("rules", [1, 2])
+def test_a_job_goes_on_resizing_by_the_rules_with_which_it_began(run, job, tmp_path, rules):
+    """The first rules are not recorded. One picture comes with a new input, and another with a retry."""
+    added, retried = (encoded(scene(number), "BMP") for number in range(2))
+    Location.of(tmp_path / "raw/1.bmp").delete()
+    Location.of(tmp_path / "raw/3.bmp").write(added)
+    run(*job, "--resize", 50)
+    if rules == 1:
+        record = tmp_path / "out/.etl/job.json"
+        record.write_text(re.sub(r',"resize_rules":2|"resize_rules":2,', "", record.read_text()))
+    job = (*job[:2], write_jsonl(tmp_path / "n.jsonl", [{"sample_id": 3}]), *job[2:], "--resize", 50)
+    run(*job)
+    Location.of(tmp_path / "raw/1.bmp").write(retried)
+    run(*job, "--retry-failed", "not_found")
+    made = {n: [convert(data, Conversion(resize=50), rules=n).data for data in (added, retried)] for n in (1, 2)}
+    assert [sample["jpg"] for sample in samples(tmp_path / "out")[2:]] == made[rules] != made[3 - rules]

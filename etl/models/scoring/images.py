@@ -21,7 +21,7 @@ from etl.base.tars.sample_fields import JSON, fields_of
 from etl.base.tars.sample_keys import KEY, split_name
 from etl.base.tars.tar import Bytes, file_header, padding
 from etl.base.tars.whole_samples import MEMBERS, HeldMember, data_under, members_of
-from etl.images.convert import FORMATS
+from etl.images.decode import FORMATS
 from etl.images.extensions import as_jpeg
 from etl.images.layouts import MemberColumns, TarBytes, holds_images
 from etl.images.reasons import RowError

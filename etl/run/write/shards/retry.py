@@ -89,7 +89,8 @@ class RetryJob(ShardsJob):
             return super().write_files(run, made, phase)
         self._close_earlier_passes(run, current)
         self._ran_a_pass = True
-        pipeline = Pipeline.of(self._retry.frame(current.reject_files, current.request))
+        rejects = self._retry.frame(current.reject_files, current.request)
+        pipeline = Pipeline.of(rejects).as_planned(self.identity().options)
         self.supervisor = supervisor_of(pipeline)
         self.write_round(run, made, pipeline)
         outcome = self.finish(run)
