@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +20,7 @@ from etl.text.characters import batches
 from etl.text.names import names_in
 from etl.text.pinned import PinnedFile
 from etl.text.stage import TextStage
+from etl.text.web.built_in_languages import built_in_model
 from etl.text.web.classifier import ModelFile, load_classifier
 from etl.text.web.extra import require_web
 
@@ -61,8 +61,8 @@ def filter_language(
 
 def identify(texts: pa.Array | pa.ChunkedArray, model: PinnedFile | None = None) -> tuple[pa.Array, pa.Array]:
     """The language of each text, and its probability."""
-    best = load_classifier(model).best if model else _best_built_in
-    found = [best(_in_usual_case(text)) for batch in batches(texts) for text in batch.to_pylist()]
+    cased = (_in_usual_case(text) for batch in batches(texts) for text in batch.to_pylist())
+    found = list(map(load_classifier(model).best, cased)) if model else _best_built_in(list(map(_passages_of, cased)))
     # Rounding hides the last bits, in which processors differ.
     scores = np.round([score for _, score in found], 4)
     return pa.array([label or UNKNOWN for label, _ in found], pa.string()), pa.array(scores, pa.float32())
@@ -135,20 +135,15 @@ def _in_usual_case(text: str) -> str:
     return text.lower() if sum(map(str.isupper, sample)) > sum(map(str.islower, sample)) else text
 
 
-def _best_built_in(text: str) -> tuple[str | None, float]:
-    if len(text) > _PASSAGES * _PASSAGE:
-        step = len(text) // _PASSAGES
-        starts = range((step - _PASSAGE) // 2, _PASSAGES * step, step)
-        text = " ".join(text[start : start + _PASSAGE] for start in starts)
-    label, score = _built_in().classify(text)
+def _passages_of(text: str) -> str:
+    if len(text) <= _PASSAGES * _PASSAGE:
+        return text
+    step = len(text) // _PASSAGES
+    starts = range((step - _PASSAGE) // 2, _PASSAGES * step, step)
+    return " ".join(text[start : start + _PASSAGE] for start in starts)
+
+
+def _best_built_in(texts: list[str]) -> list[tuple[str | None, float]]:
+    found = built_in_model().classify(texts) if texts else []  # the driver has no texts, and need not load the model
     # With nothing to go by, all labels are as likely, and one that has two scripts is twice as likely.
-    return (label, score) if score > 2 / len(LABELS) else (None, 0.0)
-
-
-@functools.cache
-def _built_in() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-    identifier.nb_ptc = identifier.nb_ptc.astype(np.float32)  # from half floats, which take a third longer
-    return identifier
+    return [(label, score) if score > 2 / len(LABELS) else (None, 0.0) for label, score in found]

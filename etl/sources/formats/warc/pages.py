@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -142,8 +143,16 @@ def _encoding_of(body: bytes, charset: str) -> str:
 
 def _as_utf8(body: bytes, charset: str) -> bytes:
     encoding = _encoding_of(body, charset)
-    if encoding == "UTF-8":
-        with suppress(pa.ArrowInvalid):
-            pa.scalar(body).cast(pa.string())  # checks far faster than decoding and encoding would
-            return body.removeprefix(b"\xef\xbb\xbf")
+    if encoding == "UTF-8" and _is_utf8(body):
+        return body.removeprefix(b"\xef\xbb\xbf")
     return body.decode(f"whatwg-{encoding}", "replace").removeprefix("\ufeff").encode()
+
+
+def _is_utf8(body: bytes) -> bool:
+    """Arrow checks the bytes where they lie, which is several times faster than decoding them."""
+    offsets = pa.py_buffer(array("q", (0, len(body))))
+    try:
+        pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(body)).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True

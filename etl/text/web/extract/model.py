@@ -39,8 +39,12 @@ class Network:
     def chances(self, values: Features) -> Indices:
         """For each line, the chance out of `ONE` that it is main text."""
         for number, layer in enumerate(self.layers):
-            values = np.clip(values, 0, _LARGEST_VALUE) if number else values
-            values = np.floor((layer[:, :-1] @ values + layer[:, -1:] * ONE) / WEIGHT_ONE)
+            if number:
+                values.clip(0, _LARGEST_VALUE, out=values)
+            # Dividing by a power of two is exact, so it can be done to the weights.
+            values = (layer[:, :-1] / WEIGHT_ONE) @ values
+            values += layer[:, -1:] * ONE / WEIGHT_ONE
+            np.floor(values, out=values)
         logits = values[0].astype(np.float64) / ONE
         return np.asarray(np.rint(ONE / (1 + np.exp(-np.clip(logits, -20, 20)))), np.int64)
 
@@ -57,7 +61,7 @@ def choose_lines(layout: Layout, first: Network, *seconds: Network) -> Mask:
     chances = first.chances(features)
     # Many lines have no chance at all, and need no second opinion.
     is_open = (chances > 0) & ~layout.is_comment
-    features = np.vstack([features, context_features(layout, chances)]).compress(is_open, axis=1)
+    features = np.vstack([each.compress(is_open, axis=1) for each in (features, context_features(layout, chances))])
     certain = ONE * len(seconds)
     chances = np.zeros(layout.count, np.int64)
     chances[is_open] = np.sum([second.chances(features) for second in seconds], axis=0)

@@ -36,9 +36,11 @@ _FORUM_SOFTWARE = re.compile("(?i)forum|phpbb|viewtopic|bbpress|vanilla_discussi
 _tag, _class = attrgetter("tag"), methodcaller("attr", "class", "")
 
 
-def parse(html: str | bytes) -> turbohtml.Document:
+def parse(html: str | bytes, encoding: str | None = None) -> turbohtml.Document:
+    """Without an `encoding`, that of bytes is found as a browser finds it."""
     return turbohtml.parse(
         html.removeprefix("\ufeff") if isinstance(html, str) else html,
+        encoding=encoding,
         detect_encoding=True,
         positions=False,
         allow_declarative_shadow_roots=False,

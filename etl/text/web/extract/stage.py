@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import accumulate
@@ -22,6 +22,7 @@ from etl.run.graph import Result, Stage, empty_table
 from etl.text.columns import refuse_template, require, usual_text_column
 from etl.text.web.extra import require_web
 
+_METHODS = ("fast", "trafilatura")
 MAX_BYTES, MAX_TAGS = 8 * MIB, 200_000
 MAX_DEPTH = 250
 """For trafilatura, whose parser drops in silence what lies deeper."""
@@ -47,7 +48,7 @@ def extract_text(
 
 @dataclass(frozen=True)
 class ExtractText(Stage):
-    extract: str = option(help="Replace each page's HTML by its main text.", kind=("fast", "trafilatura", OFF))
+    extract: str = option(help="Replace each page's HTML by its main text.", kind=(*_METHODS, OFF))
     html_column: str = option("html", "The column for --extract.", metavar="NAME")
     text_column: str = ""
     """By default it is the one that `etl.read` was given."""
@@ -90,8 +91,13 @@ class ExtractText(Stage):
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
         html = kept[self.html_column]
-        # Without pages, no extractor is imported.
-        found = _METHODS[self.extract](page.as_py() for page in html) if len(html) else pa.array([], pa.string())
+        if not len(html):  # so that the driver imports no extractor
+            found = pa.array([], pa.string())
+        elif self.extract == "fast":
+            # The parser reads UTF-8 faster than Python makes a string of it.
+            found = fast((page.as_buffer().to_pybytes() for page in html), None if _is_bytes(html.type) else "utf-8")
+        else:
+            found = with_trafilatura(page.as_py() for page in html)
         return Result({self.text_column: found.cast(pa.string())})
 
     def judge(self, kept: pa.Table, measured: Result) -> Result:
@@ -120,14 +126,14 @@ def _reject_unfit(table: pa.Table, html: pa.ChunkedArray) -> pa.Table:
     return rows.reject(table, crowded, "page_too_large", f"over {MAX_TAGS:,} tags")
 
 
-def fast(pages: Iterable[str | bytes]) -> pa.ChunkedArray:
+def fast(pages: Iterable[str | bytes], encoding: str | None = None) -> pa.ChunkedArray:
     from etl.text.web.extract.model import main_texts
     from etl.text.web.extract.nodes import Nodes, parse
     from etl.text.web.extract.outline import Outline
 
     texts, nodes = [], Nodes()
     for page in pages:
-        nodes.add(parse(page))
+        nodes.add(parse(page, encoding))
         if len(nodes.types) >= _BATCH_NODES:
             texts.append(main_texts(Outline(nodes)))
             nodes = Nodes()
@@ -153,9 +159,3 @@ def with_trafilatura(pages: Iterable[str | bytes]) -> pa.ChunkedArray:
         return trafilatura.extract(page, include_comments=False, deduplicate=False) or ""
 
     return pa.chunked_array([list(map(extract, pages))], pa.large_string())
-
-
-_METHODS: dict[str, Callable[[Iterable[str | bytes]], pa.ChunkedArray]] = {
-    "fast": fast,
-    "trafilatura": with_trafilatura,
-}
