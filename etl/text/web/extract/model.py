@@ -42,8 +42,9 @@ class Network:
             if number:
                 values.clip(0, _LARGEST_VALUE, out=values)
             # Dividing by a power of two is exact, so it can be done to the weights.
-            values = (layer[:, :-1] / WEIGHT_ONE) @ values
-            values += layer[:, -1:] * ONE / WEIGHT_ONE
+            scaled = np.asarray(layer / WEIGHT_ONE, np.float32)
+            values = scaled[:, :-1] @ values
+            values += scaled[:, -1:] * ONE
             np.floor(values, out=values)
         logits = values[0].astype(np.float64) / ONE
         return np.asarray(np.rint(ONE / (1 + np.exp(-np.clip(logits, -20, 20)))), np.int64)
