@@ -98,6 +98,7 @@ def test_passing_faults_are_waited_out_as_the_server_asks(server, asked, monkeyp
         (404, "no such model", "Check (--)?model"),
         (307, "", "usually ends in /v1"),
         (400, "max_tokens is not supported", "refuses a short prompt too"),
+        (400, "max_tokens is more than the maximum context length", "refuses a short prompt too"),
         (429, "insufficient_quota", "Check your account"),
         (429, "slow down", "Check the server"),
         (503, "away", "Check the server"),
@@ -120,7 +121,24 @@ def test_an_outage_stops_the_job_even_with_skip_and_no_answer_is_asked_for_twice
     server.reply = lambda prompt: "late"
     assert etl.write_parquet(docs, tmp_path / "out").counts["generate.answer_tokens"] == 3 * 30
     assert pq.read_table(tmp_path / "out")["answer"].to_pylist().count("early") == 20
-    assert not list((tmp_path / "out/.etl").glob("staging/**/*.json"))
+    assert not list((tmp_path / "out/.etl").glob("staging/**/*.answers"))
+
+
+def test_an_unfinished_job_does_not_show_what_a_later_stage_redacts(server, asked, client, tmp_path):
+    server.reply = lambda prompt: failure(500) if prompt == "b" else "Ask jane@corp.example"
+    docs = etl.read(write_jsonl(tmp_path / "a.jsonl", ["a", "b"])).pipe(etl.generate, **asked).pipe(etl.redact)
+    with pytest.raises(etl.IncompleteError):
+        etl.write_parquet(docs, out := tmp_path / "out")
+    assert not any(b"jane" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+    [saved] = out.glob(".etl/staging/answers/*.answers")
+    whole = saved.read_bytes()
+    saved.write_bytes(whole[:5])
+    with pytest.raises(etl.EtlError, match="is damaged"):
+        etl.write_parquet(docs, out)
+    saved.write_bytes(whole)
+    server.reply = str.upper
+    etl.write_parquet(docs, out)
+    assert pq.read_table(out)["answer"].to_pylist() == ["Ask <EMAIL>", "B"]
 
 
 def test_a_row_that_breaks_the_server_is_named_and_skip_rejects_it_alone(server, asked, client, tmp_path):
@@ -144,9 +162,10 @@ def test_the_concurrency_is_for_all_workers_together(concurrency, server, asked,
 def test_a_kill_loses_only_the_requests_in_flight_and_the_key_is_not_stored(server, asked, tmp_path):
     texts, out = documents(30), tmp_path / "out"
     server.latency = lambda prompt: 60 * (prompt == texts[7])
+    server.reply = lambda prompt: "x" * 10_000  # so that the size of the saved answers tells their number
     command = ["generate", write_jsonl(tmp_path / "a.jsonl", texts), "-o", out, "--workers", 1, *flags_of(asked)]
     process = start_etl(*command, "--log-file", tmp_path / "log", env={"OPENAI_API_KEY": KEY})
-    wait_until(lambda: sum(len(json.loads(path.read_text())) for path in out.glob(".etl/staging/answers/*/*")) == 29)
+    wait_until(lambda: sum(path.stat().st_size for path in out.glob(".etl/staging/answers/*/*")) > 29 * 10_000)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())

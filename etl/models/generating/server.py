@@ -20,7 +20,7 @@ from etl.base.errors import ServiceError
 from etl.base.secrets import API_KEY, public_url, redact
 from etl.base.sizes import format_seconds
 from etl.base.spelling import spell
-from etl.models.generating.replies import BAD_REQUEST, SERVER_ERROR, Answer, Fault, Trouble, understand
+from etl.models.generating.replies import BAD_REQUEST, SERVER_ERROR, TOO_LONG, Answer, Fault, Trouble, understand
 from etl.run.schedule import patience
 
 FIRST_WAIT = 0.5
@@ -58,6 +58,8 @@ class Server:
         self._proxy = proxies.get(url.scheme)
         self._session: aiohttp.ClientSession | None = None
         self._has_responded = False
+        self._has_room = False
+        """True once any prompt has fitted the model. `max_tokens` or the system message may leave room for none."""
         self._last_answer = self._quiet_until = 0.0
 
     async def ask(self, prompt: str) -> Answer:
@@ -67,13 +69,13 @@ class Server:
         while True:
             reply = await self._post(prompt)
             if isinstance(reply, Answer):
-                return reply
+                return reply if self._has_room else await self._blaming_row(reply.text, TOO_LONG)
             attempts += 1
             began = began or time.monotonic()
             if reply.fault is Fault.DENIED or (reply.wait or 0) > _LONGEST_ASKED_WAIT:
                 raise self._stopped_by(reply)
             if reply.fault is Fault.INVALID:
-                return await self._blaming_row(reply, BAD_REQUEST)
+                return await self._blaming_row(reply.message, BAD_REQUEST)
             if attempts >= _LEAST_ATTEMPTS and self._is_out_of_patience(reply, began):
                 return await self._after_patience(prompt, reply)
             await self._wait_after(reply, attempts)
@@ -101,16 +103,18 @@ class Server:
             return reply
         if reply.fault in (Fault.BUSY, Fault.DENIED):
             raise self._stopped_by(reply)
-        return await self._blaming_row(reply, SERVER_ERROR)
+        return await self._blaming_row(reply.message, SERVER_ERROR)
 
-    async def _blaming_row(self, trouble: Trouble, reason: str) -> Answer:
+    async def _blaming_row(self, message: str, reason: str) -> Answer:
         attempts = 0
         while isinstance(probe := await self._post(_PROBE), Trouble):
             attempts += 1
             if probe.fault is not Fault.BUSY or attempts >= _LEAST_ATTEMPTS:
                 raise self._stopped_by(probe)
             await self._wait_after(probe, attempts)
-        return Answer(trouble.message, reason)
+        if probe.reason == TOO_LONG:
+            raise self._stopped_by(Trouble(Fault.INVALID, probe.text))
+        return Answer(message, reason)
 
     async def _wait_after(self, trouble: Trouble, attempts: int) -> None:
         log.info("%s: %s", self._name, trouble.message)
@@ -146,6 +150,7 @@ class Server:
         reply = understand(response.status, response.headers, body)
         if isinstance(reply, Answer):
             self._last_answer = time.monotonic()
+            self._has_room |= reply.reason != TOO_LONG
         return reply
 
     def _stopped_by(self, trouble: Trouble) -> ServiceError:
