@@ -48,6 +48,40 @@ def test_a_struct_does_not_lend_one_call_the_arguments_of_another():
     assert made == [each[0]["function"] for each in calls]
 
 
+@pytest.mark.parametrize(
+    ("call", "arguments"),
+    [
+        ({"function": {"name": "f"}, "arguments": {"x": 1}}, {"x": 1}),
+        ({"function": {"name": "f"}, "id": "a", "type": "function", "index": 0}, {}),
+        ({"name": "f", "input": {}, "cache_control": {"type": "ephemeral"}}, {}),
+    ],
+)
+def test_the_arguments_of_a_call_may_stand_beside_its_function_or_be_absent(call, arguments):
+    (found,) = parsed({"messages": json.dumps([PAIR[0], {"role": "assistant", "tool_calls": [call]}])})
+    assert found.messages[1]["tool_calls"][0]["function"] == {"name": "f", "arguments": arguments}
+
+
+@pytest.mark.parametrize(
+    ("of_text", "of_call", "weights"),
+    [(False, False, [0]), (False, None, [0]), (True, True, [None]), (False, True, [0, None]), (True, False, [None, 0])],
+)
+def test_a_call_joins_the_text_before_it_unless_only_one_of_them_is_trained(of_text, of_call, weights):
+    call = {"role": "tool_call", "content": '{"name": "f"}', "loss": of_call}
+    (found,) = parsed({"messages": [PAIR[0], {**PAIR[1], "loss": of_text}, call]})
+    assert [message.get("weight") for message in found.messages[1:]] == weights
+    assert "tool_calls" in found.messages[-1]
+
+
+def test_an_input_is_not_lost_because_the_last_word_of_the_question_ends_like_it():
+    (found,) = parsed({"question": "Add this to 15", "input": "5", "response": "20"})
+    assert found.messages[0]["content"] == "Add this to 15\n\n5"
+
+
+def test_a_history_does_not_make_the_answers_in_a_prompt_trained():
+    (found,) = parsed({"history": [["a", "b"]], "prompt": [*PAIR, PAIR[0]], "completion": "3"})
+    assert found.messages[found.prompt :] == PAIR[1:]
+
+
 def test_sharegpt_function_calls_become_tool_calls():
     turns = [
         {"from": "function_call", "value": '{"name": "f", "arguments": {"x": 1}}'},
@@ -70,6 +104,9 @@ def test_sharegpt_function_calls_become_tool_calls():
         ('[{"role": "user"}]', "bad_conversation"),
         ('[{"role": "user", "content": [{"type": "image"}]}]', "bad_conversation"),
         ('[{"role": "assistant", "tool_calls": [{}]}]', "bad_conversation"),
+        ('[{"role": "assistant", "tool_calls": [{"name": "f", "params": {"x": 1}}]}]', "bad_conversation"),
+        ('[{"role": "assistant", "content": [{"type": "tool_result", "content": "2"}]}]', "bad_conversation"),
+        ('[{"role": "user", "content": [{"type": "tool_result"}], "thinking": "a"}]', "bad_conversation"),
         ('[{"role": "narrator", "content": "a"}]', "unknown_role"),
         ('[{"role": ["user"], "content": "a"}]', "unknown_role"),
         ('[{"content": "a"}]', "unknown_role"),

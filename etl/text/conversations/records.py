@@ -159,10 +159,18 @@ def _after_question(row: Record, name: str, answer: list[Message]) -> tuple[list
         if (more := row.get(field)) not in _NOTHING and asked[-1]["role"] == "user":
             said, more = asked[-1]["content"], as_text(row.pop(field))
             # A prompt is sometimes made of the row's other fields.
-            if name == "instruction" or not said.endswith(more):
+            if name == "instruction" or not _ends_with_words(said, more):
                 asked[-1] = {**asked[-1], "content": f"{said}\n\n{more}" if said else more}
     earlier = _history(parsed(row.pop("history", None) or [], list, "history"))
-    return [*earlier, *asked, *answer], 0 if earlier else len(asked)
+    # The answers in a history are trained, and those in a prompt never are.
+    trains_history = earlier and all(message["role"] != "assistant" for message in asked)
+    return [*earlier, *asked, *answer], 0 if trains_history else len(earlier) + len(asked)
+
+
+def _ends_with_words(text: str, end: str) -> bool:
+    """False where `end` starts inside a word or a number, as 5 does in 15."""
+    joint = text.removesuffix(end)[-1:] + end[0]
+    return text.endswith(end) and not (len(joint) == 2 and joint.isascii() and joint.isalnum())
 
 
 def _history(exchanges: list[Any]) -> list[Message]:

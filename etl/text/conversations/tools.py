@@ -7,6 +7,7 @@ from typing import Any
 from etl.text.conversations.conversation import Message, listed, malformed, parsed
 
 _ARGUMENTS = ("arguments", "parameters", "input", "args")
+_BESIDE_ARGUMENTS = ("name", "function", "type", "id", "call_id", "index")
 _SCHEMA_KEYS = {"type", "properties", "required", "$ref", "anyOf", "oneOf", "allOf", "additionalProperties"}
 
 
@@ -56,7 +57,11 @@ def _call(call: dict[str, Any]) -> dict[str, Any]:
     function = parsed(call["function"], dict, "a tool call") if call.get("function") else call
     if not isinstance(function.get("name"), str):
         raise malformed("a tool call has no name")
-    given: Any = next((function[key] for key in _ARGUMENTS if function.get(key)), {})
+    fields = {key: value for key, value in (*call.items(), *function.items()) if value is not None}
+    others = [key for key in fields if key not in _BESIDE_ARGUMENTS]
+    if others and fields.keys().isdisjoint(_ARGUMENTS):
+        raise malformed(f"a tool call has {others[0]!r:.60} in place of arguments")
+    given: Any = next((fields[key] for key in _ARGUMENTS if fields.get(key)), {})
     arguments = parsed(given, object, "a call's arguments") or {}
     # The second round is for arguments that were encoded twice.
     function = {"name": function["name"], "arguments": parsed(arguments, dict, "a call's arguments")}

@@ -80,11 +80,13 @@ def _add_turn(turn: dict[str, Any], messages: list[Message]) -> None:
         content, calls = None, calls + calls_in(content)
     elif _are_parts(content, role):
         parts = _Parts(content, role)
-        messages += parts.results
-        if parts.results and not parts.texts:
-            return
         content, calls, rest = "".join(parts.texts), calls + parts.calls, rest | parts.unknown
         thoughts += ["".join(parts.thoughts)] if any(parts.thoughts) else []
+        if parts.results and role == "assistant":
+            raise malformed("a turn of the assistant holds the result of a tool")
+        messages += parts.results
+        if parts.results and not (parts.texts or calls or thoughts):
+            return
     if not all(isinstance(thought, str) for thought in thoughts):
         raise malformed("a turn's reasoning is not text")
     if content is None and not (calls or thoughts):
@@ -100,11 +102,18 @@ def _add_turn(turn: dict[str, Any], messages: list[Message]) -> None:
         message["tool_calls"] = calls
     if rest:
         message |= _with_one_flag(rest, role)
-    if name == "tool_call" and len(message) == 3 and messages and messages[-1]["role"] == "assistant":
+    if name == "tool_call" and messages and _continues(messages[-1], message, has_flags=bool(rest)):
         # In this form, an answer's text and each of its calls are turns of their own.
         messages[-1] = {**messages[-1], "tool_calls": messages[-1].get("tool_calls", []) + calls}
     else:
         messages.append(message)
+
+
+def _continues(answer: Message, call: Message, has_flags: bool) -> bool:
+    """Whether `call` is a part of the `answer` before it. One with flags of its own must be trained as that is."""
+    if answer["role"] != "assistant" or not call.keys() <= {"role", "content", "tool_calls", "weight"}:
+        return False
+    return not has_flags or call.get("weight") == answer.get("weight")
 
 
 def _as_content(content: Any, role: str) -> str:
