@@ -18,12 +18,12 @@ import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.text.characters import Mask
-from etl.text.redact.patterns import IN_IDENTIFIERS, KINDS
+from etl.text.redact.patterns import IN_IDENTIFIERS, KINDS, NAMES_A_SECRET
 from etl.text.redact.replace import Changes, changes_in, with_changes
 
 _NAMES_AN_IDENTIFIER = (
-    r"(?:(?:^| )(?i:id|[ug]uid|key|hash|digest|sha|md|url|uri|link|path|file|filename|date|time|timestamp|version|doi)"
-    r"|[a-z](?:Id|ID|Url|URL))s? *$"
+    r"(?:^| )(?i:id|[ug]uid|key|hash|digest|sha|md|url|uri|link|path|file|filename|date|time|timestamp|version|doi)"
+    r"s? *$"
 )
 _URL = r"^[A-Za-z][A-Za-z0-9+.-]*://"
 _MAY_BE_JSON = r'^\s*[\[{"]'
@@ -79,11 +79,26 @@ class Redactor:
     def _lists(self, lists: pa.Array, name: str) -> tuple[pa.Array, Mask]:
         """Lists of any kind, and maps, which are lists of pairs."""
         lists, kind = pa.concat_arrays([lists]), lists.type  # a slice still holds the items of its neighbours
-        items, changed = self.column(lists.values, name)
+        has_names = pa.types.is_map(kind) and rows.is_text(kind.key_type)
+        items, changed = self._named_pairs(lists) if has_names else self.column(lists.values, name)
         is_fixed = pa.types.is_fixed_size_list(kind)
         offsets = np.arange(len(lists) + 1) * kind.list_size if is_fixed else np.asarray(lists.offsets)
         result = pa.Array.from_buffers(kind, len(lists), lists.buffers()[: kind.num_buffers], children=[items])
         return result, np.diff(np.searchsorted(np.flatnonzero(changed), offsets)) > 0
+
+    def _named_pairs(self, maps: pa.MapArray) -> tuple[pa.Array, Mask]:
+        """The pairs of maps, which are read as JSON objects are: a key is the name of its value."""
+        keys, items = maps.keys, maps.items
+        if rows.is_text(items.type):
+            items, changed = _changed(items, self._in_strings(items, keys))
+        else:
+            items, changed = self.column(items, "")
+        changes, taken = self._in_strings(keys, pa.scalar("")), Counter[tuple[int, bytes]]()
+        owners = np.searchsorted(np.asarray(maps.offsets), list(changes), side="right").tolist()
+        for at, owner in sorted(zip(changes, owners, strict=True)):
+            changes[at] = _distinct_key(changes[at], owner, taken)
+        keys, changed_keys = _changed(keys, changes)
+        return pa.StructArray.from_arrays([keys, items], fields=list(maps.values.type)), changed | changed_keys
 
     def _in_bytes(self, values: pa.Array, name: str) -> Changes:
         """Bytes without a zero are text, such as a page. Pictures and other files stay as they are."""
@@ -98,24 +113,26 @@ class Redactor:
         is_json = np.array(pc.match_substring_regex(texts, _MAY_BE_JSON).fill_null(False))
         changes: Changes = {}
         # One without any hint needs no parsing to tell: it has nothing to redact, whether or not it is JSON.
-        candidates = self._worth_parsing(texts, is_json)
+        candidates = self._worth_parsing(texts, names, is_json)
         for first in range(0, len(candidates), _DOCUMENTS_AT_ONCE):
             documents = {row: texts[row].as_py() for row in candidates[first : first + _DOCUMENTS_AT_ONCE]}
             is_json[list(documents)] = list(map(_is_json, documents.values()))
             changes |= self._in_json({row: text for row, text in documents.items() if is_json[row]}, names)
         return changes if is_json.all() else changes | self._in_plain(texts, names, ~is_json)
 
-    def _worth_parsing(self, texts: pa.Array, chosen: Mask) -> list[int]:
+    def _worth_parsing(self, texts: pa.Array, names: Any, chosen: Mask) -> list[int]:
         if not chosen.any():
             return []
         hints = [_MAY_HIDE_A_VALUE, *(pattern.hint for kind in self.kinds for pattern in KINDS[kind])]
-        candidates = texts.filter(chosen)
+        hints += [NAMES_A_SECRET] if "secret" in self.kinds else []  # its value may be in a list, or on another line
+        words = _words_of(names if isinstance(names, pa.Scalar) else names.filter(chosen))
+        candidates = _labelled(texts.filter(chosen), words)
         has_hint = np.any([np.asarray(pc.match_substring_regex(candidates, hint)) for hint in hints], axis=0)
         return list(np.flatnonzero(chosen)[has_hint].tolist())
 
     def _in_plain(self, texts: pa.Array, names: Any, chosen: Mask) -> Changes:
-        words = pc.replace_substring_regex(names, r"\PL", " ").cast(texts.type)
-        labelled = pc.binary_join_element_wise(words, texts, pa.scalar(": ", texts.type))
+        words = _words_of(names)
+        labelled = _labelled(texts, words)
         fits = pc.or_(pc.match_substring_regex(words, _NAMES_AN_IDENTIFIER), pc.match_substring_regex(texts, _URL))
         is_identifier = np.asarray(pc.and_not(fits, pc.match_substring_regex(texts, r"\S\s+\S")).fill_null(False))
         changes: Changes = {}
@@ -137,20 +154,35 @@ class Redactor:
             return {}
         _, _, texts, fields = zip(*strings, strict=True)
         changes = self._in_strings(pa.array(texts, pa.large_string()), pa.array(fields, pa.large_string()))
-        keys: Counter[tuple[int, str]] = Counter()
+        taken = Counter[tuple[int, bytes]]()
         for index in sorted(changes):
-            row, at, text = *strings[index][:2], changes[index].decode()
-            if _is_key(pieces[row], at):  # of two equal keys, a reader would keep one
-                keys[row, text] += 1
-                text += f" {keys[row, text]}" if keys[row, text] > 1 else ""
-            pieces[row][at] = json.dumps(text, ensure_ascii=False)
+            row, at = strings[index][:2]
+            text = _distinct_key(changes[index], row, taken) if _is_key(pieces[row], at) else changes[index]
+            pieces[row][at] = json.dumps(text.decode(), ensure_ascii=False)
         return {row: "".join(pieces[row]).encode() for row in {strings[index][0] for index in changes}}
+
+
+def _words_of(names: Any) -> Any:
+    """Both `phone_number` and `phoneNumber` are two words, and `PassWord` is one."""
+    parted = pc.replace_substring_regex(names, r"(\p{Ll})(\p{Lu})", r"\1 \2")
+    parted = pc.replace_substring_regex(parted, r"(?i)pass word", "password")
+    return pc.replace_substring_regex(parted, r"\PL", " ").cast(pa.large_string())
+
+
+def _labelled(texts: pa.Array, words: Any) -> pa.Array:
+    return pc.binary_join_element_wise(words, texts, pa.scalar(": ", pa.large_string()))
 
 
 def _changed(values: pa.Array, changes: Changes) -> tuple[pa.Array, Mask]:
     changed = np.zeros(len(values), bool)
     changed[list(changes)] = True
     return with_changes(values, changes), changed
+
+
+def _distinct_key(key: bytes, row: int, taken: Counter[tuple[int, bytes]]) -> bytes:
+    """A redacted key, with a number if its `row` has it already. Of two equal keys, a reader would keep one."""
+    taken[row, key] += 1
+    return key if taken[row, key] == 1 else b"%s %d" % (key, taken[row, key])
 
 
 def _decoded(data: bytes) -> tuple[str, str]:

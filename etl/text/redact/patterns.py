@@ -101,8 +101,8 @@ _TOKEN_SHAPES = {
 }
 _TOKENS = "|".join(start + rest for start, rest in _TOKEN_SHAPES.items())
 _KEY_LABEL = r"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-_NAMES = r"(?i:password|passwd|secret|token|(?:api|access|secret|private|account|auth)[_ -]?key)"
-_ASSIGNED = rf"""{_NAMES}["']? {{0,8}}(?:=>|:=|[=:：]) {{0,8}}["']?"""
+NAMES_A_SECRET = r"(?i:password|passwd|secret|token|(?:api|access|secret|private|account|auth)[_ -]?key)"
+_ASSIGNED = rf"""{NAMES_A_SECRET}["']? {{0,8}}(?:=>|:=|[=:：]) {{0,8}}["']?"""
 _VALUE = r"[\w+/~!@#$%^*.-]"
 _PLACEHOLDER = re.compile(r"(?i)\A[$%]|your|example|xxx|\*\*\*|\.\.\.|\A(pass(word|wd)?|pwd?|secret)\Z")
 

@@ -32,7 +32,14 @@ def cleaned(value, name="note", kind=None):
         ("html", f'<a href="mailto:{MAIL}">', '<a href="mailto:<EMAIL>">'),
         ("client_ip", "8.8.8.8", "<IP>"),
         ("phone_number", "555 0143", "<PHONE>"),
+        ("phoneNumber", "555 0143", "<PHONE>"),
+        ("homePhone", "555 0143", "<PHONE>"),
         ("password", "k3Jx9qLm2Zp", "<SECRET>"),
+        ("PassWord", "k3Jx9qLm2Zp", "<SECRET>"),
+        ("apiKey", "k3Jx9qLm2Zp", "<SECRET>"),
+        ("password", '"k3Jx9qLm2Zp"', '"<SECRET>"'),
+        ("settings", '{"token": ["k3Jx9qLm2Zp"]}', '{"token": ["<SECRET>"]}'),
+        ("settings", '{"token":\n\t"k3Jx9qLm2Zp"}', '{"token":\n\t"<SECRET>"}'),
         ("user_id", MAIL, "<EMAIL>"),
         ("id", "call (202) 555-0143", "call <PHONE>"),
         ("url", f"http://8.8.8.8/u?to={MAIL}&from=9.9.9.9", "http://8.8.8.8/u?to=<EMAIL>&from=<IP>"),
@@ -86,6 +93,16 @@ def test_each_type_is_redacted_in_the_rows_of_a_slice(kind, shape):
     result, changed = redactor.column(values, "note")
     assert result.type == kind and result.to_pylist() == [shape("a"), None, shape("<EMAIL>")]
     assert changed.tolist() == [False, False, True] and redactor.counts == {"email": 1}
+
+
+def test_a_map_is_redacted_as_a_json_object_is():
+    given = {"password": "k3Jx9qLm2Zp", "phone": "555 0143", "id": "202-555-0143", MAIL: "a", f"x{MAIL}": None}
+    expected = {"password": "<SECRET>", "phone": "<PHONE>", "id": "202-555-0143", "<EMAIL>": "a", "<EMAIL> 2": None}
+    assert json.loads(cleaned(json.dumps(given))) == expected
+    maps = pa.array([given, {}, None, given, given], pa.map_(pa.string(), pa.string())).slice(1)
+    result, changed = Redactor(list(KINDS)).column(maps, "note")
+    assert result.to_pylist(maps_as_pydicts="strict") == [{}, None, expected, expected]
+    assert changed.tolist() == [False, False, True, True]
 
 
 def test_json_stays_valid_and_only_its_strings_change():
