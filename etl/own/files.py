@@ -54,7 +54,7 @@ class Names:
         self.has_relative |= not Path(text).is_absolute()
         self._note(self.absolute(text))
 
-    def add_text(self, text: str, homes: Iterable[Path]) -> None:
+    def add_text(self, text: str, homes: Iterable[Path], *, or_folder: bool = True) -> None:
         """Note the files that `text` names, if any."""
         text = text.removeprefix("file://")
         if len(text) > _LONGEST_PATH or "\0" in text or not (text.strip("./~") or text == "./"):
@@ -67,7 +67,7 @@ class Names:
                 continue
             path = self.absolute(text, base)
             matches = glob.iglob(str(path), recursive=True) if is_pattern else iter(())  # noqa: PTH207
-            if os.path.isfile(path) or os.path.isdir(path) or next(matches, None):  # noqa: PTH112, PTH113
+            if os.path.isfile(path) or (or_folder and os.path.isdir(path)) or next(matches, None):  # noqa: PTH112, PTH113
                 self.has_relative |= base == self.working and first not in ("", "~")
                 self._note(path)
 

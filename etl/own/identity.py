@@ -17,6 +17,7 @@ import psutil
 from etl.base.errors import StaleError, UsageError
 from etl.base.secrets import is_public_number, redact
 from etl.own.files import Contents, Names, TooManyFilesError, contents_of, project_of
+from etl.own.imported_data import folders_of, strings_behind
 from etl.own.modules import Module, own_specs
 from etl.own.reach import Reach, home_of
 from etl.own.running import FileFunction, Surroundings, this_process
@@ -138,6 +139,10 @@ def identify(
     source = fixed[f"{name}.source"] = hashed(function, name)
     fixed[f"{name}.setup"] = setup and hashed(setup, "setup")
     imported = _closure(reach.modules, reach)
+    folders = folders_of(imported.values())
+    for text in strings_behind(reach.data, imported.values()):
+        if text not in columns:
+            names.add_text(text, folders, or_folder=False)  # a folder may hold the corpus too
     modules |= _closure(reach.late_imports, reach)
     # The values of these modules were not seen, so their texts must tell which files they read.
     for module in modules.values():

@@ -44,6 +44,8 @@ class Reach:
         """The user's modules that a worker imports to unpickle the values."""
         self.late_imports: set[str] = set()
         """What functions import when they run."""
+        self.data: set[str] = set()
+        """The names of the variables and attributes whose values are data, and not code."""
         self.unknown: list[str] = []
         """What could not be hashed, in words."""
         self._columns, self._homes, self._route = columns, [names.working], ["the step"]
@@ -111,6 +113,7 @@ class Reach:
 
     def _named(self, values: Mapping[str, Any]) -> Iterator[str | bytes]:
         for name, value in values.items():
+            self._note_data(name, value)
             self._route.append(name)
             yield from (name, self._of(value))
             self._route.pop()
@@ -170,6 +173,7 @@ class Reach:
             if kind == "attribute" and _holds_attribute(value, key):
                 self._note_module(value)
                 value = vars(value)[key]
+                self._note_data(key, value)
             elif kind == "item" and type(value) is dict and key in value:
                 value = value[key]
             elif kind == "path" and isinstance(value, str | Path) and "://" not in str(value):
@@ -190,6 +194,10 @@ class Reach:
             return [str(getattr(value, "__module__", "")), reduced, self._of(getattr(value, "__wrapped__", None))]
         parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
         return map(self._of, [type(value), *parts])
+
+    def _note_data(self, name: str, value: Any) -> None:
+        if not isinstance(value, (FunctionType, type, ModuleType, *_STATELESS)):
+            self.data.add(name)
 
     def _note_module(self, value: Any) -> None:
         module = value if isinstance(value, ModuleType) else None

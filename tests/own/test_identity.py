@@ -170,6 +170,34 @@ def test_the_modules_of_a_package_count_without_their_comments(project, source):
     assert seen[0] != seen[1] != seen[2]
 
 
+READ_ON_IMPORT = {
+    "call": "WORDS = set(open('bad.txt'))",
+    "block": "NAME = 'bad.txt'\nwith open(NAME) as file:\n    WORDS = set(file)",
+    "loop": "WORDS = set()\nfor line in open('bad.txt'):\n    WORDS.add(line)",
+    "function": "def load():\n    return set(open(LISTS / 'more.txt'))\nWORDS = load()",
+    "other module": "from near_lists import WORDS",
+}
+
+
+@pytest.mark.parametrize("reading", READ_ON_IMPORT.values(), ids=READ_ON_IMPORT)
+@pytest.mark.parametrize("source", ["from near import f", "import near\ndef f(rows): return near.WORDS"])
+def test_a_file_that_a_module_read_on_import_counts_since_workers_read_it_again(project, source, reading):
+    head = "import logging, pathlib\nLISTS = pathlib.Path('lists')\nOTHER = open('other.txt').read()\n"
+    log = "log = logging.getLogger('near')\nlog.debug('other.txt')\n"
+    write(project / "near.py", f"{head}{log}{reading}\ndef f(rows): return WORDS, log")
+    write(project / "near_lists.py", READ_ON_IMPORT["call"])
+    for name in ("bad.txt", "lists/more.txt", "other.txt", "lists/other.txt"):
+        write(project / name, "one")
+    function = defined(source)
+    before = identity(function)
+    for name in ("other.txt", "lists/other.txt"):
+        write(project / name, "two")
+    assert identity(function) == before
+    for name in ("bad.txt", "lists/more.txt"):
+        write(project / name, "two")
+    assert identity(function) != before
+
+
 def test_a_constant_that_the_program_sets_is_sent_and_one_from_before_an_edit_is_refused(project):
     write(project / "near.py", "LIMIT = 10")
     function = defined("import near\nnear.LIMIT = 5\ndef f(rows): return near.LIMIT")
