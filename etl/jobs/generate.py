@@ -11,18 +11,19 @@ import dask.dataframe as dd
 
 from etl.base import rows
 from etl.base.inputs import Inputs
-from etl.base.sizes import format_count
+from etl.base.sizes import MIB, format_count
 from etl.base.storage import Where
 from etl.jobs.formats import format_for, write_as
 from etl.models.generating.options import Generation
 from etl.models.generating.stage import Generate, with_generation
 from etl.run.graph import Pipeline, with_rejected_rows
 from etl.run.output import Summary
+from etl.sources import sampling
 from etl.sources.read import read
 from etl.sources.wanted import computed_widening, needing
 
 _BYTES_IN_A_TOKEN = 4
-_SAMPLED_ROWS, _SAMPLED_PARTITIONS = 1000, 4
+_SAMPLED_ROWS, _SAMPLE_BYTES = 1000, 4 * MIB
 _LONGEST_SHOWN = 3000
 
 
@@ -39,15 +40,15 @@ def generate_rows(
 
 
 def _with_preview(summary: Summary, stage: Generate, raw: dd.DataFrame, max_tokens: int | None) -> Summary:
-    """With the first prompt, and an estimate of the tokens from rows at a few places. No request is sent."""
+    """With the first prompt, and an estimate of the tokens from rows at many places. No request is sent."""
     pipeline = Pipeline.of(raw)
     [source] = pipeline.sources
-    partitions = source.plan()
-    # Reaching a later split of a compressed file would mean decoding all before it.
-    cheap = [splits for splits in partitions if not (splits[0].sequential and splits[0].start)]
-    sample = pipeline.reading(source, cheap[:: len(cheap) // _SAMPLED_PARTITIONS + 1]).frame
+    partitions, chosen = sampling.planned(source, _SAMPLE_BYTES, seed=0)
+    # The first partition is there for the first prompt.
+    chosen = [*partitions[:1], *(each for each in chosen if each != partitions[0])]
+    sample = pipeline.reading(source, chosen).frame
     table = computed_widening(lambda frame: rows.to_table(with_rejected_rows(frame).compute(scheduler="sync")), sample)
-    total = table.num_rows if sample.npartitions >= len(partitions) else source.estimated_rows
+    total = table.num_rows * sampling.weight_of(partitions) / max(1, sampling.weight_of(chosen))
     table = table[:: table.num_rows // _SAMPLED_ROWS + 1]
     prompts = stage.prompt.texts_of(stage.prompt.render(rows.kept(table)))
     if not prompts:

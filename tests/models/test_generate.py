@@ -214,6 +214,17 @@ def test_a_dry_run_shows_a_prompt_and_estimates_the_tokens_without_asking(server
     assert not server.requests and not (tmp_path / "out").exists()
 
 
+def test_a_dry_run_samples_all_of_a_large_input_and_still_shows_its_first_prompt(asked, tmp_path):
+    asked["prompt"].write_text("{text}")
+    texts = ["the first", *["a" * 1000] * 3000, *["b" * 3000] * 3000]
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": text} for text in texts])
+    shown = invoke("generate", source, "-o", tmp_path / "out", *flags_of(asked), "--dry-run", "--json").stdout
+    about = json.loads(shown)["about"]
+    assert about["first_prompt"] == "the first"
+    assert about["requests"] == pytest.approx(6000, rel=0.15)
+    assert about["prompt_tokens"] == pytest.approx(3_000_000, rel=0.15)
+
+
 def test_what_cannot_work_is_refused_before_any_request(asked, tmp_path):
     (tmp_path / "other.txt").write_text("{title}")
     (tmp_path / "wide.txt").write_text("{text}", encoding="utf-16")
