@@ -78,19 +78,22 @@ def seconds_of(texts: Any) -> Any:
     return seconds
 
 
+def refuse_other_dates(texts: Any, unread: Any, name: str) -> None:
+    """Raise if most distinct `texts` are dates that ISO 8601 does not read. `unread` are those without a number."""
+    other_dates = pc.unique(unread.filter(pc.match_substring_regex(unread, _OTHER_DATES)))
+    if len(other_dates) > 1 and len(other_dates) > pc.count_distinct(texts).as_py() // 2:
+        raise InputError(
+            f"{name!r} has dates such as {other_dates[0].as_py()[:40]!r}, whose order as text is not their order in "
+            "time. Convert them to the form 2024-05-31."
+        )
+
+
 def _of_texts(texts: Any, name: str) -> tuple[Any, Any]:
     distinct = pc.unique(texts).drop_null()
     spelled = pd.Series(distinct.to_pylist(), dtype=object)
     numbers = np.array(pd.to_numeric(spelled, errors="coerce"), np.float64)
     numbers = np.where(np.isnan(numbers), seconds_of(distinct), numbers)
-
-    unread = distinct.filter(np.isnan(numbers))
-    other_dates = unread.filter(pc.match_substring_regex(unread, _OTHER_DATES))
-    if len(other_dates) > max(1, len(distinct) // 2):
-        raise InputError(
-            f"{name!r} has dates such as {other_dates[0].as_py()[:40]!r}, whose order as text is not their order in "
-            "time. Convert them to the form 2024-05-31."
-        )
+    refuse_other_dates(texts, distinct.filter(np.isnan(numbers)), name)
     spelled_numbers = pa.array(numbers, from_pandas=True).take(pc.index_in(texts, value_set=distinct))
     is_other = pc.and_(spelled_numbers.is_null(), pc.not_equal(texts, ""))
     return spelled_numbers, pc.if_else(is_other, texts, pa.scalar(None, pa.string()))

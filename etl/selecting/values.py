@@ -16,7 +16,7 @@ from etl.base import rows
 from etl.base.arrays import Hashes
 from etl.base.errors import UsageError
 from etl.base.spelling import spell
-from etl.matching.values import seconds_of
+from etl.matching.values import refuse_other_dates, seconds_of
 from etl.own import operands
 from etl.own.conditions import columns_in, value_of
 from etl.own.fields import as_json_columns, has_fields, require_fields
@@ -40,6 +40,7 @@ class Expression:
         numbers = np.asarray(operands.as_double(values).fill_null(np.nan), np.float64).copy()
         if rows.is_text(values.type) and (is_other := np.isnan(numbers)).any():
             numbers[is_other] = seconds_of(values.filter(is_other))
+            refuse_other_dates(values, values.filter(np.isnan(numbers)), self.text.strip("`"))
         return numbers
 
     def groups(self, table: pa.Table) -> Hashes:

@@ -121,6 +121,12 @@ def test_other_values_than_floats_rank_by_what_they_mean(values, by):
     assert ids(pa.table({"id": range(3), "my score": values}), by=by, top=0.5) == [1]
 
 
+@pytest.mark.parametrize("dates", [["31/05/2024", "01/06/2024"], ["Fri, 31 May 2024", "Sat, 01 Jun 2024"]])
+def test_dates_in_another_form_than_iso_are_refused_by_name(dates):
+    with pytest.raises(etl.InputError, match=f"'date' has dates such as '{dates[0]}'"):
+        ids(pa.table({"id": range(4), "date": ["2024-05-30", None, *dates]}), by="date", top=0.5)
+
+
 def test_repeats_stay_on_one_side_of_a_split_before_or_after_them():
     docs = dd.from_pandas(pd.DataFrame({"text": [f"text {n}" for n in range(40)], "n": range(40)}), npartitions=1)
     options = {"by": "n", "repeats": [2, 3]}
