@@ -31,7 +31,6 @@ from etl.jobs import image_inputs
 from etl.jobs.image_fetching import FetchAndConvert, FetchJob
 from etl.jobs.reshard_shuffled import write_whole
 from etl.models.scoring.images import SampleScorers, ScoreImages
-from etl.own.conditions import columns_in
 from etl.own.fields import require_fields
 from etl.own.where import FilterRows
 from etl.run.graph import Pipeline, digits_for
@@ -221,7 +220,8 @@ class ImageJob:
         """With `by_fields`, a name means a sample's field even if it is a column too, as `hash` is in rejects."""
         if not (where := self.curation.where):
             return frame
-        return FilterRows(where, sample_fields=tuple(columns_in(where)) if by_fields else ()).add_to(frame)
+        stage = FilterRows(where)
+        return stage.with_fields(sample_fields=tuple(stage.reads) if by_fields else ()).add_to(frame)
 
     def _converted(self, frame: dd.DataFrame, layout: Layout) -> dd.DataFrame:
         stage = Convert(layout=layout, conversion=self.conversion, dedup=self.curation.dedup)

@@ -1,4 +1,7 @@
-"""`etl.filter_rows`, which is `--where`."""
+"""`etl.filter_rows`, which is `--where`.
+
+Every cleaning job imports this module for its flag, so the SQL parser is imported only where it is used.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,6 @@ import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.base.options import option
-from etl.own.conditions import columns_in, has_second_meaning, holds, terms_of
 from etl.own.fields import as_json_columns, has_fields, require_fields
 from etl.run.graph import Result, Stage, empty_table
 from etl.sources.wanted import needing
@@ -44,9 +46,13 @@ class FilterRows(Stage):
 
     @property
     def reads(self) -> list[str]:
+        from etl.own.conditions import columns_in
+
         return list(self.schema.names if self.sample_fields else columns_in(self.where))
 
     def add_to(self, frame: dd.DataFrame) -> dd.DataFrame:
+        from etl.own.conditions import columns_in
+
         names = columns_in(self.where)
         fields = self.sample_fields
         if not fields:
@@ -62,10 +68,14 @@ class FilterRows(Stage):
         return stage.lift(frame)
 
     def options(self) -> dict[str, Any]:
+        from etl.own.conditions import has_second_meaning
+
         typed = pa.schema(column for column in self.schema if column.name not in self.sample_fields)
         return {"where": self.where} | ({"where_rules": 2} if has_second_meaning(self.where, typed) else {})
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
+        from etl.own.conditions import holds, terms_of
+
         kept = as_json_columns(kept, self.sample_fields)
         result = Result()
         for text, term in terms_of(self.where):

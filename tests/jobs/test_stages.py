@@ -206,3 +206,8 @@ def test_the_workers_start_their_imports_before_the_driver_imports_dask():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == (
         "['etl.jobs.clean'] False\n"
     )
+
+
+def test_a_job_without_a_condition_does_not_import_the_sql_parser():
+    code = "import sys, etl.jobs.clean, etl.jobs.images; assert 'sqlglot' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
