@@ -18,6 +18,12 @@ SCORE = "score"
 _NAMED = re.compile(r"(\w+)=(.+)", re.DOTALL)
 
 
+def column_and_model(written: str, folder: Path = Path()) -> tuple[str | None, str]:
+    """The two parts of COLUMN=MODEL. A path that exists in `folder` is all model, even if it has that form."""
+    named = _NAMED.fullmatch(written)
+    return (named[1], named[2]) if named and not (folder / written).exists() else (None, written)
+
+
 @dataclass(frozen=True)
 class Wish:
     """One score that the user wants."""
@@ -59,19 +65,18 @@ class Scoring:
         self.wishes()
 
     def wishes(self) -> list[Wish]:
-        models, given = _several(self.score), _several(self.score_column)
-        named = [None if Path(model).exists() else _NAMED.fullmatch(model) for model in models]
-        if given and len(given) != named.count(None):
+        models, given = list(map(column_and_model, _several(self.score))), _several(self.score_column)
+        if given and len(given) != sum(column is None for column, _ in models):
             raise UsageError(f"Give {spell('score_column')} once for each model, or write each as COLUMN=MODEL.")
-        columns = [found[1] if found else given.pop(0) if given else SCORE for found in named]
+        columns = [column or (given.pop(0) if given else SCORE) for column, _ in models]
         if repeated := [name for name, count in Counter(columns).items() if count > 1]:
             raise UsageError(
                 f"Two models would write the column {repeated[0]!r}. Name each, as in {spell('score', 'edu=MODEL')}."
             )
         labels, limits = (_by_column(name, getattr(self, name), columns) for name in ("score_label", "min_score"))
         return [
-            Wish(found[2] if found else model, column, labels.get(column), _number(limits.get(column)))
-            for model, found, column in zip(models, named, columns, strict=True)
+            Wish(model, column, labels.get(column), _number(limits.get(column)))
+            for (_, model), column in zip(models, columns, strict=True)
         ]
 
 

@@ -16,6 +16,7 @@ import click
 
 from etl.base.errors import UsageError
 from etl.base.sizes import parse_count
+from etl.models.scoring.options import column_and_model
 from etl.recipes.document import Value
 
 # What a flag's placeholder in the help says of its value.
@@ -92,8 +93,9 @@ def _as_typed(option: click.Option, text: str, folder: Path) -> str:
         with suppress(UsageError):  # then click says what is wrong with it
             return str(parse_count(text))
     placeholder = option.metavar or ""
-    if placeholder == "MODEL" and (named := re.fullmatch(r"(\w+=)(.+)", text)) and not (folder / text).exists():
-        return named[1] + _as_typed(option, named[2], folder)
+    column, model = column_and_model(text, folder) if placeholder == "MODEL" else (None, text)
+    if column:
+        return f"{column}={_as_typed(option, model, folder)}"
     if isinstance(option.type, click.Path) or _PATH.search(placeholder):
         is_name = _MAY_BE_A_NAME.search(placeholder) and not text.startswith((".", "~"))
         return text if is_name and not (folder / text).exists() else beside(folder, text)
