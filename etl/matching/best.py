@@ -22,9 +22,9 @@ from etl.base.errors import InputError
 from etl.base.spelling import spell
 from etl.matching.copies import LINKS, find_links, group_of, name_of, sign, signature_schema
 from etl.matching.earlier import KEPT_FILES, keep_rows, list_kept
-from etl.matching.stage import KeepEarliest, require_same_rows
+from etl.matching.stage import KeepEarliest
 from etl.matching.values import sort_keys
-from etl.run.corpus import Corpus
+from etl.run.corpus import Corpus, require_same_rows
 from etl.run.graph import TO, Exchange, Result, Stage, empty_table, map_tables
 from etl.run.output import Folder
 
@@ -176,7 +176,7 @@ class _ApplyOutcomes(Stage):
 
     def apply(self, kept: pa.Table, beside: list[pa.Table]) -> Result:
         signatures, verdicts = beside
-        require_same_rows(kept, signatures)
+        require_same_rows(kept, signatures, "Deduplication")
         outcomes = _outcomes(signatures, verdicts)
         lacking = int((~np.asarray(signatures["has_value"], bool)).sum())
         columns = {COPIES: outcomes[COPIES]} if self.counts_copies else {}

@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 
 from etl.base import rows
 from etl.base.arrays import Indices
-from etl.base.errors import InputError, UsageError
+from etl.base.errors import UsageError
 from etl.base.sizes import MIB
 from etl.base.spelling import spell
 from etl.matching.copies import PARTITION_SHIFT, VERDICTS, find_copies, group_of, name_of, sign, signature_schema
 from etl.matching.earlier import KEPT_FILES, Earlier, keep, list_kept, options_of_corpora, signatures_of
 from etl.matching.matcher import Matcher
-from etl.run.corpus import Corpus, CorpusStage, Tables
+from etl.run.corpus import Corpus, CorpusStage, Tables, require_same_rows
 from etl.run.graph import Result, Stage, map_tables
 from etl.run.output import Folder
 
@@ -146,7 +146,7 @@ class _RejectCopies(Stage):
 
     def apply(self, kept: pa.Table, beside: list[pa.Table]) -> Result:
         signatures, verdicts = beside
-        require_same_rows(kept, signatures)
+        require_same_rows(kept, signatures, "Deduplication")
         documents, originals = np.asarray(signatures["document"]), np.asarray(signatures["original"])
         # The verdicts are those of a whole group of partitions.
         copies = np.asarray(verdicts["copy"])
@@ -155,11 +155,3 @@ class _RejectCopies(Stage):
         here = name_of(signatures, pa.array(np.searchsorted(documents, originals), mask=documents == originals))
         names = pc.coalesce(elsewhere, here)
         return Result().reject(names.is_valid(), self.reason, pc.binary_join_element_wise("copy of", names, " "))
-
-
-def require_same_rows(kept: pa.Table, signatures: pa.Table) -> None:
-    if not kept[rows.POSITION].equals(signatures[rows.POSITION]):
-        raise InputError(
-            "Deduplication reads its input twice, and the rows were not the same the second time. "
-            "Give any random step before it a seed, and pass overwrite=True."
-        )

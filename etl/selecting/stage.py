@@ -15,7 +15,7 @@ from etl.base import counters, rows
 from etl.base.errors import InputError, UsageError
 from etl.base.options import stored_options
 from etl.base.spelling import spell
-from etl.run.corpus import Corpus, CorpusStage, Tables
+from etl.run.corpus import Corpus, CorpusStage, Tables, require_same_rows
 from etl.run.graph import Exchange, Stage, empty_table, map_tables
 from etl.selecting import ranking
 from etl.selecting.repeats import repeated
@@ -198,11 +198,7 @@ class _ApplyVerdicts(Stage):
     def transform(self, table: pa.Table, beside: list[pa.Table]) -> pa.Table:
         candidates, verdicts = beside
         is_candidate = rows.alive(table)
-        if not table[rows.POSITION].filter(is_candidate).equals(candidates[rows.POSITION]):
-            raise InputError(
-                "Selection reads its input twice, and the rows were not the same the second time. "
-                "Give any random step before it a seed, and pass overwrite=True."
-            )
+        require_same_rows(table.select([rows.POSITION]).filter(is_candidate), candidates, "Selection")
         for column, expression in (("score", self.selection.by), ("times", self.selection.repeat_by)):
             is_missing = rows.spread(candidates[column].is_null(nan_is_null=True), is_candidate)
             table = rows.reject(table, is_missing, MISSING_VALUE, f"no number in {expression}")

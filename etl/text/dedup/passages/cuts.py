@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from etl.base.arrays import Mask
-from etl.base.errors import InputError
+from etl.run.corpus import changed_rows_error
 from etl.text.characters import SPACE, UNSPACED, character_kinds
 from etl.text.dedup.passages.repeats import REPEAT, merged, runs_in
 from etl.text.dedup.passages.texts import Texts
@@ -68,10 +68,7 @@ def without(texts: pa.ChunkedArray, cuts: pa.Table) -> dict[int, bytes]:
         pieces, done = [], 0
         for _, start, end, expected, _ in own:
             if xxhash.xxh3_64_intdigest(data[start:end]) != expected:
-                raise InputError(
-                    "Deduplication reads its input twice, and the text was not the same the second time. "
-                    "Give any random step before it a seed, and pass overwrite=True."
-                )
+                raise changed_rows_error("Deduplication")
             pieces.append(data[done:start])
             done = end
         left[row] = b"".join([*pieces, data[done:]])
