@@ -17,8 +17,7 @@ from etl.base.errors import InputError
 from etl.base.spelling import flag, spell
 from etl.base.tars.sample_fields import JSON, as_bytes, fields_in
 from etl.base.tars.sample_keys import KEY
-from etl.base.tars.tar import Bytes, file_header, padding
-from etl.base.tars.whole_samples import MEMBERS, HeldMember, data_under, members_of
+from etl.base.tars.whole_samples import MEMBERS, HeldMember, data_under, members_of, tar_bytes
 from etl.images import parts
 from etl.images.convert import Jpeg
 from etl.images.extensions import as_jpeg, image_among, refuse_clash
@@ -184,7 +183,7 @@ class TarBytes(Layout):
 
     def _rebuilt(self, members: Sequence[HeldMember], jpeg: Jpeg) -> bytes:
         image = self._image_member(members)
-        chunks: list[Bytes] = []
+        rebuilt = []
         for member in members:
             name, data = member.name, member.data
             if member is image:
@@ -192,9 +191,8 @@ class TarBytes(Layout):
                 name = name if as_jpeg(image.extension) == image.extension else name.rpartition(b".")[0] + b".jpg"
             elif member.extension.lower() == JSON:
                 data = _describing(data, image.data, jpeg)
-            is_same = member.header and (name, data) == (member.name, member.data)
-            chunks += (member.header if is_same else file_header(name, len(data)), data, padding(len(data)))
-        return b"".join(chunks)
+            rebuilt.append(member.changed(name, data))
+        return tar_bytes(rebuilt)
 
 
 def holds_images(kind: pa.DataType) -> bool:

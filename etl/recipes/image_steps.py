@@ -31,8 +31,8 @@ from etl.run.output import Folder, Summary
 from etl.run.partitions import Budget
 from etl.run.write import Frames, Sharding
 from etl.sinks.measure import Samples
+from etl.sinks.shards.fields import IntoJson
 from etl.sinks.shards.file import ShardFormat
-from etl.sinks.shards.members import with_fields_in_json
 from etl.sinks.webdataset import added_fields, tar_samples, write_samples
 from etl.sources.shards import read_shards
 from etl.text.shuffle import shuffle
@@ -70,7 +70,7 @@ class SampleMixStep(DrawStep):
                 samples = apart.without_those_in(apart.with_key_hashes(samples), hashes)
             if self.mix.counts_selected_rows:
                 samples = count_by_source(samples, SELECTED)
-            frames.append(self.in_drawing_order(_IntoJson(fields).lift(samples)))
+            frames.append(self.in_drawing_order(IntoJson(fields).lift(samples)))
         return _write(frames, fetched, out, self.recipe, self.budget_in(Samples()), controls)
 
     def rows_of(self, inputs: Sequence[Location], controls: Controls) -> dd.DataFrame:
@@ -131,15 +131,3 @@ class _KeyByPlace(Stage):
         shards = pc.replace_substring_regex(kept[rows.SOURCE], r".*?(\d+)\.tar[^/]*$", r"\1")
         parts = (column.cast(pa.string()) for column in (kept[KEY], shards, kept[rows.POSITION]))
         return Result({KEY: pc.binary_join_element_wise(*parts, "_")})
-
-
-@dataclass(frozen=True)
-class _IntoJson(Stage):
-    """Sources may have different fields, and the inputs of a mix need the same columns."""
-
-    fields: tuple[str, ...]
-
-    name = "fields"
-
-    def transform(self, table: pa.Table, prepared: None) -> pa.Table:
-        return with_fields_in_json(table, self.fields).drop_columns(list(self.fields))

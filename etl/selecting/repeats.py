@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 
 from etl.base import rows
 from etl.base.arrays import Indices
 from etl.base.tars.sample_keys import KEY, split_name
-from etl.base.tars.tar import file_header, padding
-from etl.base.tars.whole_samples import MEMBERS, HeldMember, members_of
+from etl.base.tars.whole_samples import MEMBERS, HeldMember, members_of, tar_bytes
 
 
 def repeated(table: pa.Table, copies: Indices) -> pa.Table:
@@ -31,19 +28,15 @@ def repeated(table: pa.Table, copies: Indices) -> pa.Table:
         return result
     samples, stored = members_of(table[MEMBERS]), table[MEMBERS].to_pylist()
     tars = [
-        _renamed(samples[row], suffix.encode()) if suffix else stored[row]
+        tar_bytes(_renamed(member, suffix.encode()) for member in samples[row]) if suffix else stored[row]
         for row, suffix in zip(originals.tolist(), suffixes, strict=True)
     ]
     return rows.with_column(result, MEMBERS, pa.array(tars, table[MEMBERS].type))
 
 
-def _renamed(members: Sequence[HeldMember], suffix: bytes) -> bytes:
-    """The tar bytes of a sample, with `suffix` after its key."""
-    chunks: list[bytes] = []
-    for member in members:
-        key = split_name(member.name)[0]
-        # The key of macOS's ._cat.jpg is cat.
-        end = len(key) if member.name.startswith(key) else len(key) + len("._")
-        name = member.name[:end] + suffix + member.name[end:]
-        chunks += (file_header(name, len(member.data)), member.data, padding(len(member.data)))
-    return b"".join(chunks)
+def _renamed(member: HeldMember, suffix: bytes) -> HeldMember:
+    """With `suffix` after its key."""
+    key = split_name(member.name)[0]
+    # The key of macOS's ._cat.jpg is cat.
+    end = len(key) if member.name.startswith(key) else len(key) + len("._")
+    return member.changed(member.name[:end] + suffix + member.name[end:], member.data)

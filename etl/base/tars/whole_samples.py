@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from etl.base.tars.archive import Archive
 from etl.base.tars.sample_keys import split_name
-from etl.base.tars.tar import END, TarReader, text
+from etl.base.tars.tar import END, Bytes, TarReader, file_header, padding, text
 
 MEMBERS = "_members"
 
@@ -17,8 +17,12 @@ class HeldMember(NamedTuple):
     name: bytes
     extension: str
     header: bytes
-    """Empty for a sparse file, whose header does not fit its `data`."""
+    """Empty if it needs a new one, as a sparse file does, whose header does not fit its `data`."""
     data: bytes
+
+    def changed(self, name: bytes, data: bytes) -> HeldMember:
+        """It keeps its header only if both are the same as before."""
+        return self if (name, data) == (self.name, self.data) else HeldMember(name, self.extension, b"", data)
 
 
 def members_of(column: Any) -> list[list[HeldMember]]:
@@ -33,6 +37,14 @@ def members_of(column: Any) -> list[list[HeldMember]]:
         header = member.header if member.kind == "file" else b""
         found[row].append(HeldMember(member.name, text(split_name(member.name)[1]), header, member.content()))
     return found
+
+
+def tar_bytes(members: Iterable[HeldMember]) -> bytes:
+    """One sample's cell in a `MEMBERS` column."""
+    chunks: list[Bytes] = []
+    for member in members:
+        chunks += (member.header or file_header(member.name, len(member.data)), member.data, padding(len(member.data)))
+    return b"".join(chunks)
 
 
 def data_under(members: Sequence[HeldMember], extension: str) -> bytes | None:

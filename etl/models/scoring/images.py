@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,10 +17,9 @@ from etl.base import rows
 from etl.base.errors import ServiceError, UsageError
 from etl.base.spelling import spell
 from etl.base.storage import Where
-from etl.base.tars.sample_fields import JSON, fields_of
-from etl.base.tars.sample_keys import KEY, split_name
-from etl.base.tars.tar import Bytes, file_header, padding
-from etl.base.tars.whole_samples import MEMBERS, HeldMember, data_under, members_of
+from etl.base.tars.sample_fields import fields_of
+from etl.base.tars.sample_keys import KEY
+from etl.base.tars.whole_samples import MEMBERS
 from etl.images.decode import FORMATS
 from etl.images.extensions import as_jpeg
 from etl.images.layouts import MemberColumns, TarBytes, holds_images
@@ -31,8 +30,8 @@ from etl.models.scoring.model import Predict
 from etl.models.scoring.options import SCORE, Scoring, Wish
 from etl.models.scoring.stage import Score
 from etl.own.fields import first_field_names
-from etl.run.graph import Pipeline, Result, Stage
-from etl.sinks.shards.members import with_fields_in_json
+from etl.run.graph import Pipeline, Result
+from etl.sinks.shards.fields import IntoJson
 from etl.sources.wanted import needing
 
 _MOST_IMAGES, _MOST_PIXELS = 64, 1 << 26
@@ -87,7 +86,7 @@ class SampleScorers:
             where = {"image_column": as_jpeg(layout.image_column)}
         for wish, model in zip(self._wishes, self._models, strict=True):
             samples = ScoreImages.of(wish, model, taken, **where).lift(samples)
-        return _IntoJson(tuple(wish.column for wish in self._wishes)).lift(samples)
+        return _StoreScores(tuple(wish.column for wish in self._wishes)).lift(samples)
 
 
 @dataclass(frozen=True)
@@ -142,39 +141,8 @@ def _decoded(data: bytes) -> Image.Image:
 
 
 @dataclass(frozen=True)
-class _IntoJson(Stage):
-    """Moves the scores into each sample's KEY.json, where no name can be taken for the extension of a member."""
-
-    columns: tuple[str, ...]
-
+class _StoreScores(IntoJson):
     name = "store scores"
 
     def options(self) -> dict[str, Any]:
-        return {}
-
-    def field_names(self) -> Sequence[str]:
-        return self.columns
-
-    def apply(self, kept: pa.Table, prepared: None) -> Result:
-        if MEMBERS not in kept.column_names:
-            merged = with_fields_in_json(kept, self.columns)
-            return Result({JSON: merged[JSON]}, merged[rows.REASON], merged[rows.DETAIL], drop=self.columns)
-        samples = members_of(kept[MEMBERS])
-        documents = pa.array([data_under(members, JSON) for members in samples], pa.large_binary())
-        merged = with_fields_in_json(kept.append_column(JSON, documents), self.columns)
-        pairs = zip(samples, merged[JSON].to_pylist(), strict=True)
-        rebuilt = pa.array(
-            [document and _with_json(members, document) for members, document in pairs], pa.large_binary()
-        )
-        return Result({MEMBERS: rebuilt}, merged[rows.REASON], merged[rows.DETAIL], drop=self.columns)
-
-
-def _with_json(members: Sequence[HeldMember], document: bytes) -> bytes:
-    """The tar bytes of a sample, with `document` as its KEY.json."""
-    old = next((member for member in members if member.extension.lower() == JSON), None)
-    name = old.name if old else split_name(members[0].name)[0] + f".{JSON}".encode()
-    new = HeldMember(name, JSON, b"", document)
-    chunks: list[Bytes] = []
-    for member in [new if each is old else each for each in members] if old else [*members, new]:
-        chunks += (member.header or file_header(member.name, len(member.data)), member.data, padding(len(member.data)))
-    return b"".join(chunks)
+        return {}  # the stages that score record these columns
