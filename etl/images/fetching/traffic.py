@@ -36,6 +36,7 @@ _BACKLOG = 64 * MIB  # No request starts while more than this waits to be conver
 _BLOCKING_CALLS = 64  # Name look-ups and reads through fsspec each hold a thread.
 _OPEN_STORES = 4
 _GLANCE = 0.25
+_LEAD = 32  # The next task may start when this many images are left to convert.
 
 _lock = threading.Lock()
 _instance: Traffic | None = None
@@ -60,6 +61,7 @@ class Traffic:
         self._stores: dict[tuple[str, str], Store] = {}
         self._backlog, self._backlog_lock, self._room = 0, threading.Lock(), asyncio.Event()
         self._room.set()
+        self._finishing: threading.Thread | None = None
         threading.Thread(target=self._loop.run_forever, name="etl-traffic", daemon=True).start()
         atexit.register(lambda: asyncio.run_coroutine_threadsafe(self._close(), self._loop).result())
 
@@ -70,7 +72,20 @@ class Traffic:
         worker = this_worker()
         workers = len(sync(worker.loop, worker.scheduler.ncores)) if worker else 1
         per_host = max(1, options.connections_per_host // max(1, workers))
-        return self._wait(self._download(rows, then, options, per_host, stop_on_outage), yields=worker is not None)
+        sizes: list[int] = []
+        work = self._download(rows, then, options, per_host, stop_on_outage, sizes)
+        pending = self._wait(work, yields=worker is not None)
+        if sum(sizes) <= _BACKLOG:  # so that the worker has room for two such partitions
+            _results(pending[:-_LEAD])
+            self._let_next_task_start()
+        return _results(pending)
+
+    def _let_next_task_start(self) -> None:
+        """It then has images to convert while this one waits for the disk. At most one task at a time is that far."""
+        with _lock:
+            if self._finishing is None or not self._finishing.is_alive():
+                self._finishing = threading.current_thread()
+                give_up_thread()
 
     def read(
         self, rows: Sequence[tuple[Sample, Listed]], then: Callable[[bytes], T], options: Fetching
@@ -82,7 +97,7 @@ class Traffic:
             return await store.get(row, options.max_bytes)
 
         gets = [partial(get, self._store(listed), row) for row, listed in rows]
-        return self._wait(self._each(gets, then, options.concurrency or STORE_CONCURRENCY), yields=False)
+        return _results(self._wait(self._each(gets, then, options.concurrency or STORE_CONCURRENCY), yields=False))
 
     def _store(self, listed: Listed) -> Store:
         key = (listed.prefix.url, listed.version)
@@ -92,7 +107,7 @@ class Traffic:
                 del self._stores[next(iter(self._stores))]
             return store
 
-    def _wait(self, work: Coroutine[Any, Any, list[_Pending[T]]], yields: bool) -> list[T | Rejection]:
+    def _wait(self, work: Coroutine[Any, Any, list[_Pending[T]]], yields: bool) -> list[_Pending[T]]:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         while not futures.wait([future], _GLANCE).done:
             # On the web most partitions end by waiting for a few slow hosts. The worker can start another meanwhile.
@@ -102,13 +117,18 @@ class Traffic:
         if isinstance(error := future.exception(), StorageError):
             # A fresh one, since the client's exceptions in its context do not survive the trip to the driver.
             raise StorageError(str(error))
-        pending = future.result()
-        futures.wait([each for each in pending if isinstance(each, futures.Future)])  # which wakes this thread once
-        return [each.result() if isinstance(each, futures.Future) else each for each in pending]
+        return future.result()
 
     async def _download(
-        self, rows: Sequence[Sample], then: Callable[[bytes], T], options: Fetching, per_host: int, stop_on_outage: bool
+        self,
+        rows: Sequence[Sample],
+        then: Callable[[bytes], T],
+        options: Fetching,
+        per_host: int,
+        stop_on_outage: bool,
+        sizes: list[int],
     ) -> list[_Pending[T]]:
+        """The size of each body is added to `sizes`."""
         if options not in self._downloaders:
             self._downloaders[options] = Downloader(options, self._room)
         web = self._downloaders[options]
@@ -135,6 +155,7 @@ class Traffic:
                         await judge()
                 raise
             heard = time.monotonic()
+            sizes.append(len(data))
             return data
 
         results = await self._each([partial(get, row) for row in rows], then, options.concurrency or WEB_CONCURRENCY)
@@ -192,3 +213,8 @@ class Traffic:
     async def _close(self) -> None:
         for web in self._downloaders.values():
             await web.aclose()
+
+
+def _results(pending: Sequence[_Pending[T]]) -> list[T | Rejection]:
+    futures.wait([each for each in pending if isinstance(each, futures.Future)])  # which wakes this thread once
+    return [each.result() if isinstance(each, futures.Future) else each for each in pending]
