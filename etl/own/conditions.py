@@ -140,9 +140,18 @@ def holds(term: Any, table: pa.Table) -> pa.Array | pa.ChunkedArray:
 
 
 def value_of(expression: str, table: pa.Table) -> pa.Array | pa.ChunkedArray:
-    """What an expression that names a column, such as `least(copies, 5)`, gives for each row."""
-    values = [_value(term, table) for _, term in terms_of(expression)]
-    return values[0] if len(values) == 1 else functools.reduce(pc.and_kleene, map(operands.as_truth, values))
+    """What an expression that names a column, such as `least(copies, 5)`, gives for each row.
+
+    `least` and `greatest` skip nulls. A row that leaves them only constants gets null here, and not the limit.
+    """
+    terms = [term for _, term in terms_of(expression)]
+    values = [_value(term, table) for term in terms]
+    result = values[0] if len(values) == 1 else functools.reduce(pc.and_kleene, map(operands.as_truth, values))
+    for node in (node for term in terms for node in term.find_all(exp.Least, exp.Greatest)):
+        if own := [_value(child, table) for child in node.iter_expressions() if child.find(exp.Column)]:
+            lacks = (pc.is_null(operands.as_double(each), nan_is_null=True) for each in own)
+            result = pc.if_else(functools.reduce(pc.and_, lacks), None, result)
+    return result
 
 
 def _as_typed(node: Any, condition: str) -> Any:

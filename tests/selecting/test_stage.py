@@ -114,6 +114,9 @@ def test_a_share_is_rounded_up_exactly_and_the_seed_breaks_ties():
         ([datetime.date(1960, 1, 1), datetime.date(2024, 1, 1), None], "my score"),
         ([False, True, None], "my score"),
         ([5, 3, None], "-`my score`"),
+        ([1, 3, None], "least(`my score`, 5)"),
+        ([-3.0, -1.0, np.nan], "2 * greatest(`my score`, -2) - least(0, 1)"),
+        (["1", "3", "n/a"], "least(greatest(`my score`, 2), 5)"),
         ([{"edu": 1}, {"edu": 2}, None], "`my score`.edu"),
     ],
 )
@@ -125,6 +128,12 @@ def test_other_values_than_floats_rank_by_what_they_mean(values, by):
 def test_dates_in_another_form_than_iso_are_refused_by_name(dates):
     with pytest.raises(etl.InputError, match=f"'date' has dates such as '{dates[0]}'"):
         ids(pa.table({"id": range(4), "date": ["2024-05-30", None, *dates]}), by="date", top=0.5)
+
+
+def test_a_row_without_a_value_does_not_get_the_limit_as_its_repeats():
+    table = pa.table({"id": range(3), "copies": [9, None, None], "other": [None, None, 1]})
+    assert ids(table, repeat_by="least(copies, 2)") == [0, 0]
+    assert ids(table, repeat_by="least(copies, other, 2)") == [0, 0, 2]
 
 
 def test_repeats_stay_on_one_side_of_a_split_before_or_after_them():
