@@ -67,15 +67,19 @@ def _in_json(documents: Any, fields: Sequence[str]) -> pa.Array:
     return pa.array(map(plain, documents.to_pylist()), pa.string())
 
 
-def seconds_of(texts: Any) -> Any:
-    """The seconds since 1970 of each text that is a date or a time in ISO 8601, and NaN for the others."""
+def years_of(texts: Any) -> Any:
+    """Each date or time in ISO 8601 as a year with a fraction, and NaN for the other texts.
+
+    A bare year, which reads as a number, so has its place among them.
+    """
     # pandas would take "now" and "today" for times too.
     may_be_time = np.asarray(pc.match_substring_regex(texts, r"^\d{4}").fill_null(False), bool)
     spelled = pd.Series(texts.filter(may_be_time).to_pylist(), dtype=object)
     times = pd.to_datetime(spelled, format="ISO8601", utc=True, errors="coerce")
-    seconds = np.full(len(texts), np.nan)
-    seconds[may_be_time] = (times - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
-    return seconds
+    days = times.dt.day_of_year - 1 + (times - times.dt.normalize()) / pd.Timedelta(days=1)
+    years = np.full(len(texts), np.nan)
+    years[may_be_time] = times.dt.year + days / 366
+    return years
 
 
 def refuse_other_dates(texts: Any, unread: Any, name: str) -> None:
@@ -92,7 +96,7 @@ def _of_texts(texts: Any, name: str) -> tuple[Any, Any]:
     distinct = pc.unique(texts).drop_null()
     spelled = pd.Series(distinct.to_pylist(), dtype=object)
     numbers = np.array(pd.to_numeric(spelled, errors="coerce"), np.float64)
-    numbers = np.where(np.isnan(numbers), seconds_of(distinct), numbers)
+    numbers = np.where(np.isnan(numbers), years_of(distinct), numbers)
     refuse_other_dates(texts, distinct.filter(np.isnan(numbers)), name)
     spelled_numbers = pa.array(numbers, from_pandas=True).take(pc.index_in(texts, value_set=distinct))
     is_other = pc.and_(spelled_numbers.is_null(), pc.not_equal(texts, ""))

@@ -16,7 +16,7 @@ from etl.base import rows
 from etl.base.arrays import Hashes
 from etl.base.errors import UsageError
 from etl.base.spelling import spell
-from etl.matching.values import refuse_other_dates, seconds_of
+from etl.matching.values import refuse_other_dates, years_of
 from etl.own import operands
 from etl.own.conditions import columns_in, value_of
 from etl.own.fields import as_json_columns, has_fields, require_fields
@@ -37,9 +37,10 @@ class Expression:
         values = self._values(table)
         if pa.types.is_temporal(values.type):
             values = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
+        values = operands.as_text(values)  # JSON, such as a sample's field, may hold dates too
         numbers = np.asarray(operands.as_double(values).fill_null(np.nan), np.float64).copy()
         if rows.is_text(values.type) and (is_other := np.isnan(numbers)).any():
-            numbers[is_other] = seconds_of(values.filter(is_other))
+            numbers[is_other] = years_of(values.filter(is_other))
             refuse_other_dates(values, values.filter(np.isnan(numbers)), self.text.strip("`"))
         return numbers
 

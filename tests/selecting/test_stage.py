@@ -112,6 +112,9 @@ def test_a_share_is_rounded_up_exactly_and_the_seed_breaks_ties():
     [
         (["9", "10", "n/a"], "my score"),
         ([datetime.date(1960, 1, 1), datetime.date(2024, 1, 1), None], "my score"),
+        (["2022-12-31T23:59:59", "2023", None], "my score"),
+        (["2023", "2023-01-01T00:00:01", None], "my score"),
+        (pa.array(['{"day": "2019-05-01"}', '{"day": "2021-01-01"}', "{}"], pa.json_()), "`my score`.day"),
         ([False, True, None], "my score"),
         ([5, 3, None], "-`my score`"),
         ([1, 3, None], "least(`my score`, 5)"),

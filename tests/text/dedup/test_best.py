@@ -103,6 +103,7 @@ def staying(values, name="value"):
         [None, datetime.datetime(1960, 1, 1)],
         ["9", "10", "n/a"],
         ["2024-05-01T12:00:00+09:00", "2024-05-01T04:00:00Z", "2024-05-01", "now", "0000-00-00"],
+        ["2019-05-01", "2023", "2022-12"],
         ["CC-MAIN-2023-50", "CC-MAIN-2024-10", ""],
         pa.array(["a", "b", "a"]).dictionary_encode(),
         pa.array(["9", '"10"', "null", "[11]"], pa.json_()),
