@@ -16,7 +16,7 @@ from benchmarks.clean import texts_in, write_files
 from benchmarks.corpus import corpus, repeated
 from benchmarks.harness import report, run_job, scratch
 from benchmarks.pages import read_rows
-from etl.text.redact.replace import redacted
+from etl.text.redact.fields import Redactor
 
 LABELS = {"email": "EMAIL_ADDRESS", "ip": "IP_ADDRESS", "phone": "PHONE_NUMBER"}
 # Each `{}` becomes random letters and digits. The last two have no name or prefix to go by.
@@ -56,7 +56,7 @@ def decontamination(folder):
 
 def recall(kind, cases):
     """`cases` are texts, each with the value in it that must go."""
-    texts = redacted(pa.array([text for text, _ in cases]), [kind])[0].to_pylist()
+    texts = Redactor([kind]).text(pa.array([text for text, _ in cases]))[0].to_pylist()
     gone = sum(value not in text for text, (_, value) in zip(texts, cases, strict=True))
     report(f"Redacting {kind}", values=len(cases), recall_percent=100 * gone / len(cases))
 
@@ -67,7 +67,8 @@ def redaction(path):
         spans = [(row["text"], span) for row in rows for span in row["spans"] if span["kind"] == label]
         recall(kind, [(text, text[span["start"] : span["end"]]) for text, span in spans])
         without = [row["text"] for row in rows if all(span["kind"] != label for span in row["spans"])]
-        report(f"Texts without {kind}", texts=len(without), changed=redacted(pa.array(without), [kind])[1]["rows"])
+        _, changed = Redactor([kind]).text(pa.array(without))
+        report(f"Texts without {kind}", texts=len(without), changed=int(changed.sum()))
 
 
 def main():

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base.sizes import KIB, MIB
-from etl.text.redact.patterns import IN_EXCERPTS, KINDS, Pattern, Patterns
+from etl.text.redact.patterns import IN_EXCERPTS, Pattern, Patterns
 
 Changes = dict[int, bytes]
 """The new values of the rows that changed, in UTF-8."""
@@ -22,13 +22,6 @@ WINDOW = MIB
 # A pattern sees this many bytes before a window and after it. That is more than any of them looks at in vain.
 _BEFORE, _AFTER = 2 * KIB, 128 * KIB
 _ESCAPE = re.compile(r'\\(?:["\\/nrt]|u(?![dD][89a-fA-F])[0-9a-fA-F]{4})')
-
-
-def redacted(texts: pa.Array, kinds: Sequence[str]) -> tuple[pa.Array, dict[str, int]]:
-    """`texts` with placeholders, and how many there are of each kind and in how many rows."""
-    counts = Counter(dict.fromkeys(kinds, 0))
-    changes = changes_in(texts, KINDS, kinds, counts)
-    return with_changes(texts, changes), {**counts, "rows": len(changes)}
 
 
 def scrubbed(texts: pa.Array, kinds: Collection[str]) -> pa.Array:

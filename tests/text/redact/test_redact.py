@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etl
+from etl.text.redact.fields import Redactor
 from etl.text.redact.patterns import KINDS
-from etl.text.redact.replace import redacted
 from etl.text.redact.stage import redact
 from tests.outputs import column
 from tests.support import write_jsonl
@@ -23,7 +23,7 @@ def noise(count, alphabet=string.ascii_letters + string.digits):
 
 
 def cleaned(text):
-    return redacted(pa.array([text]), list(KINDS))[0][0].as_py()
+    return Redactor(KINDS).text(pa.array([text]))[0][0].as_py()
 
 
 def key_block(kind, gap="\n"):

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from etl.text.redact import replace
+from etl.text.redact.fields import Redactor
 from etl.text.redact.patterns import KINDS
 from etl.text.redact.stage import Redact
 from tests.text.redact.test_redact import FOUND, noise
@@ -19,10 +20,11 @@ def scrub(text):
 def test_a_long_text_is_redacted_as_if_it_were_read_at_once(monkeypatch, window):
     pieces = [*(value for values in FOUND.values() for value in values), "version 1.2.3.4", "Tel:\n555 0143", "😀é中"]
     text = " ; ".join(random.Random(window).choices(pieces, k=60)) + f" ghp_{noise(9000)} a@b.co"
-    whole = replace.redacted(pa.array([text]), list(KINDS))
+    at_once, in_windows = Redactor(KINDS), Redactor(KINDS)
+    whole, _ = at_once.text(pa.array([text]))
     monkeypatch.setattr(replace, "WINDOW", window)
     monkeypatch.setattr(replace, "_AFTER", 4096)
-    assert replace.redacted(pa.array([text]), list(KINDS)) == whole
+    assert in_windows.text(pa.array([text]))[0] == whole and in_windows.counts == at_once.counts
 
 
 def test_a_long_text_is_never_decoded_whole(monkeypatch):
@@ -30,7 +32,7 @@ def test_a_long_text_is_never_decoded_whole(monkeypatch):
     texts = pa.array(["word " * 600_000 + "😀 a@b.co"])
     tracemalloc.start()
     try:
-        result, _ = replace.redacted(texts, ["email"])
+        result, _ = Redactor(["email"]).text(texts)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
