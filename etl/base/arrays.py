@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Indices = NDArray[np.int64]
 Hashes = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
+_LONG_RANGE = 64
+"""From this length on, a slice for each range is quicker than an index for each value."""
 
 
 def mix(values: Hashes) -> Hashes:
@@ -33,3 +35,12 @@ def in_company(sorted_values: NDArray[Any]) -> Mask:
     """True at each value that occurs more than once."""
     first = run_starts(sorted_values)
     return ~(first & np.roll(first, -1))
+
+
+def joined_ranges(values: NDArray[Any], starts: Indices, lengths: Indices) -> NDArray[Any]:
+    """These ranges of `values`, end to end."""
+    ends = np.cumsum(lengths)
+    if not len(ends) or ends[-1] < _LONG_RANGE * len(ends):
+        return values[np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())]
+    stops = (starts + lengths).tolist()
+    return np.concatenate([values[start:stop] for start, stop in zip(starts.tolist(), stops, strict=True)])

@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.base.arrays import joined_ranges
 from etl.base.errors import InputError, UsageError
 from etl.base.results import TRAIN as TRAIN
 from etl.base.results import VALIDATION as VALIDATION
@@ -38,7 +39,6 @@ LATE_FIELDS = "_late_fields"
 """A JSON object of the fields that no other column could take. Unlike the above it is data, which sinks write."""
 DROPPED_BY_USER = "dropped_by_user"
 
-_LONG_LIST = 64
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -123,18 +123,19 @@ def spread(values: pa.ChunkedArray, chosen: npt.NDArray[np.bool_]) -> pa.Chunked
 
 
 def reordered(table: pa.Table, order: npt.NDArray[np.int64]) -> pa.Table:
-    """As `table.take`, but long lists of numbers are copied as ranges. Arrow would take them value by value."""
+    """As `table.take`, but lists of integers are copied as ranges. Arrow would take them value by value."""
 
     def take(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-        if not pa.types.is_list(column.type) or not pa.types.is_primitive(column.type.value_type) or column.null_count:
+        if not pa.types.is_list(column.type) or not pa.types.is_integer(column.type.value_type) or column.null_count:
+            return column.take(order)
+        values = pc.list_flatten(column)
+        if values.null_count or len(values) >= 2**31:
             return column.take(order)
         lengths = np.asarray(pc.list_value_length(column), np.int64)
-        if not _LONG_LIST * len(order) < lengths.sum() < 2**31:
-            return column.take(order)
-        starts, values = np.cumsum(lengths) - lengths, pc.list_flatten(column).combine_chunks()
-        ranges = pa.LargeListViewArray.from_arrays(starts[order], lengths[order], values)
-        offsets = pa.array(np.append(0, np.cumsum(lengths[order])), pa.int32())
-        return pa.ListArray.from_arrays(offsets, ranges.flatten(), column.type)
+        taken = joined_ranges(np.asarray(values), (np.cumsum(lengths) - lengths)[order], lengths[order])
+        return pa.ListArray.from_arrays(
+            pa.array(np.append(0, np.cumsum(lengths[order])), pa.int32()), taken, column.type
+        )
 
     return pa.table(list(map(take, table.columns)), schema=table.schema)
 

@@ -68,7 +68,7 @@ class SortedSpan(NamedTuple):
 
     def tables(self, staging: Location, cut: Cut) -> list[pa.Table]:
         tables = [table for each in self.slots for table in each.tables(staging, cut)]
-        joined = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+        joined = pa.concat_tables(tables, promote_options="permissive")
         return [cut(_sorted_by(joined, self.key), self.start, self.start + self.weight)]
 
 

@@ -25,7 +25,7 @@ PLAIN, RLE, RLE_DICTIONARY, BYTE_STREAM_SPLIT = 0, 3, 8, 9
 # The type of a page, and the field of its header that describes such a page.
 _DATA_PAGE, _DICTIONARY_PAGE = (0, 5), (2, 7)
 _PAGE_VALUES = 2**18
-_PRESENT = 3
+_PRESENT = b"\3"
 """The definition level of a value in a list, where both the list and its values could be null."""
 _VALUE_TYPES = {IDS: (pa.int32(), pa.int64()), LABELS: (pa.int32(), pa.int64()), MASK: (pa.int8(),)}
 
@@ -76,7 +76,7 @@ def _data_pages(values: NDArray[Any], offsets: Indices, encoding: int) -> Iterat
         own, lengths = values[offsets[first] : offsets[last]], np.diff(offsets[first : last + 1])
         # The repetition level is 0 for the first value of a row, and 1 for the others.
         counts = np.stack([np.ones_like(lengths), lengths - 1], axis=1).ravel()
-        levels = (_runs(counts, np.arange(len(counts)) % 2), _runs(np.array([len(own)]), np.array([_PRESENT])))
+        levels = (_runs(counts, np.arange(len(counts)) % 2), thrift.varint(2 * len(own)) + _PRESENT)
         head = b"".join(len(runs).to_bytes(4, "little") + runs for runs in levels)
         content = head + _mask_indices(own) if encoding == RLE_DICTIONARY else _with_split_bytes(head, own)
         yield _page(_DATA_PAGE, [len(own), encoding, RLE, RLE], content)

@@ -39,18 +39,18 @@ def encode(struct: Struct) -> bytes:
 
 def _encoded(kind: int, value: Any) -> bytes:
     if kind in (I16, I32, I64):
-        return _varint(value << 1 ^ value >> 63)
+        return varint(value << 1 ^ value >> 63)
     if kind == BINARY:
-        return _varint(len(value)) + bytes(value)
+        return varint(len(value)) + bytes(value)
     if kind == LIST:
         item_kind, items = value
         head = bytes([min(len(items), _LONG_LIST) << 4 | item_kind])
-        size = _varint(len(items)) if len(items) >= _LONG_LIST else b""
+        size = varint(len(items)) if len(items) >= _LONG_LIST else b""
         return b"".join([head, size, *(_encoded(item_kind, item) for item in items)])
     return encode(value) if kind == STRUCT else bytes(value)
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     digits = bytearray()
     while number > 0x7F:
         digits.append(number & 0x7F | 0x80)

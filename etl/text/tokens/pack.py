@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import counters, rows
+from etl.base.arrays import joined_ranges
 from etl.base.errors import UsageError
 from etl.base.sizes import plural
 from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, PROVENANCE
@@ -177,8 +178,10 @@ class _PackRows(Stage):
         def filled(name: str, pad: int) -> pa.ListArray:
             values = pc.list_flatten(documents[name])
             dtype = (self.id_type if name == IDS else values.type).to_pandas_dtype()
-            joined = np.concatenate([*map(np.asarray, values.chunks), np.full(self.width, pad, dtype)], dtype=dtype)
-            return as_lists(starts, pa.LargeListViewArray.from_arrays(firsts, sizes, joined).flatten())
+            # Narrow ids stay narrow until they are in their places, if the padding allows it.
+            padding = np.full(self.width, pad, np.uint16 if name == IDS and 0 <= pad < _NARROW_IDS else dtype)
+            joined = np.concatenate([*map(np.asarray, values.chunks), padding])
+            return as_lists(starts, joined_ranges(joined, firsts, sizes).astype(dtype, copy=False))
 
         packed = {
             IDS: filled(IDS, self.pad),
