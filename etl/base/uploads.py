@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import uuid
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,6 +16,9 @@ from etl.base.sizes import GIB, MIB
 UPLOAD_PART = 32 * MIB
 MAX_PARTS = 10_000
 """S3's limit, so one streamed object can reach 312 GiB."""
+SYNC_STEP = 4 * MIB
+_MOST_CACHED = 64 * MIB
+"""A larger local file leaves the page cache once it is on the disk."""
 
 
 class Place(Protocol):
@@ -44,23 +48,39 @@ def sync_folder(path: Path) -> None:
             os.close(descriptor)
 
 
+def _sync(descriptor: int, size: int) -> None:
+    os.fsync(descriptor)
+    if size > _MOST_CACHED and hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class LocalUpload:
+    """A thread sends the file to the disk as it grows, so that the closing fsync has little left to wait for."""
+
     def __init__(self, target: Place, scratch: Place) -> None:
         self.target = Path(target.url)
         self.temporary = Path(scratch.url, f".{uuid.uuid4().hex}.tmp")
         self.temporary.parent.mkdir(parents=True, exist_ok=True)
         self.file = self.temporary.open("wb")
-        self.unsent = 0
+        self._size = self._sent = 0
+        self._thread = ThreadPoolExecutor(1)
+        self._sync: Future[None] | None = None
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
-        self.unsent += self.file.write(data)
-        if self.unsent >= UPLOAD_PART and hasattr(os, "posix_fadvise"):
-            # This starts the write to disk, so that the closing fsync of a large file is not one long stall.
-            os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            self.unsent = 0
+        self._size += self.file.write(data)
+        if self._size - self._sent >= SYNC_STEP and (self._sync is None or self._sync.done()):
+            self._finish_sync()
+            self._sent, self._sync = self._size, self._thread.submit(_sync, self.file.fileno(), self._size)
+
+    def _finish_sync(self) -> None:
+        """Raise its error, since the system tells only one fsync of a failed write."""
+        if self._sync:
+            self._sync.result()
 
     def commit(self) -> None:
         self.file.flush()
+        self._finish_sync()
+        self._thread.shutdown()
         os.fsync(self.file.fileno())
         self.file.close()
         self.target.parent.mkdir(parents=True, exist_ok=True)
@@ -68,6 +88,7 @@ class LocalUpload:
         sync_folder(self.target.parent)
 
     def discard(self) -> None:
+        self._thread.shutdown()
         self.temporary.unlink(missing_ok=True)
         with suppress(OSError):  # a full disk refuses the last buffer too, and the first error is already being raised
             self.file.close()

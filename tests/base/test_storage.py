@@ -122,3 +122,19 @@ def test_the_matches_of_an_azure_glob_keep_the_account(monkeypatch):
     monkeypatch.setattr(Location, "resolve", lambda self: (store, "box/in/*.jsonl"))
     [(found, _)] = Location.of("abfs://box@account.dfs.core.windows.net/in/*.jsonl").glob()
     assert found.url == str(found) == "abfs://box@account.dfs.core.windows.net/in/a.jsonl"
+
+
+@pytest.mark.parametrize("writes", [1, 3])
+def test_a_disk_error_that_only_an_early_fsync_hears_of_fails_the_file(tmp_path, monkeypatch, writes):
+    errors = [OSError(errno.EIO, "Input/output error")]
+
+    def fsync(descriptor):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr(uploads, "SYNC_STEP", 2)
+    monkeypatch.setattr(uploads.os, "fsync", fsync)
+    with pytest.raises(etl.StorageError, match="Input/output"), Location.of(tmp_path / "a").publish() as write:
+        for _ in range(writes):
+            write(b"data")
+    assert not list(tmp_path.iterdir())

@@ -87,6 +87,8 @@ def local_client(workers: int, limit: int, options: ClusterOptions | None = None
             raise UsageError(f"Cannot use {spill_dir} as {spell('spill_dir')}: {error.strerror}.") from None
     settings = {
         "distributed.worker.multiprocessing-method": machine.START_METHOD,
+        # At Dask's 20 ms, each idle process takes a hundredth of a core just to check that its loop runs.
+        "distributed.admin.tick.interval": "200ms",
         "distributed.worker.profile.enabled": bool(options.performance_report),
     }
     machine.warm_up()

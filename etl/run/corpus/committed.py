@@ -167,7 +167,8 @@ class StagedCorpus(Corpus):
     ) -> dd.DataFrame:
         """The partitions that `sort` and then `divide` would give. The size of each slot tells where they begin."""
         current, slotting = self._passes.begin([pipeline]), Slotting.first(_KEY, 1 << 64)
-        receipts = current.stage(pipeline, "tokenize", partial(current.stager.scattered_subsets, add_key, slotting))
+        commit = partial(current.stager.scattered_subsets, add_key, slotting)
+        receipts = current.stage(pipeline, "tokenize", commit, joins=pipeline.is_quick)
         staged = self._passes.staged_rows([pipeline], blocks_of(*receipts), are_final=True)
         schema = add_key(empty_table(pipeline.frame), 0).schema
         spans = []
@@ -216,6 +217,7 @@ class _NumberRows(Stage):
 
     name = "number"
     reads = ()
+    is_quick = True
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
         return Result({rows.PLACE: np.arange(kept.num_rows)})

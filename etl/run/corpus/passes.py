@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import dask.dataframe as dd
 import pyarrow as pa
@@ -35,6 +36,7 @@ from etl.run.schedule import Pace
 PARTITION_BYTES = 16 * MIB
 _GROWTH = 4
 """Rows that a later stage pads may fill this many times `PARTITION_BYTES`."""
+_JOINED = 4
 _GATHER = "tokenize"
 """The stored name of the units that gather rows."""
 
@@ -146,12 +148,16 @@ class Pass:
         self._needed: set[str] = set()
         self._run.invalidate(BlocksChecked(number, passes.staged_sizes()))
 
-    def stage(self, pipeline: Pipeline, name: str, commit: Callable[..., Receipt], label: str = "") -> list[Receipt]:
-        """Have `commit(unit, partitions)` stage every partition of `pipeline`. Gives those units' receipts."""
+    def stage(
+        self, pipeline: Pipeline, name: str, commit: Callable[..., Receipt], label: str = "", *, joins: bool = False
+    ) -> list[Receipt]:
+        """Have `commit(unit, partitions)` stage every partition of `pipeline`. Gives those units' receipts.
+
+        If it `joins` partitions, the disk takes each one while the next is computed.
+        """
         partitions = PartitionTasks(pipeline, self._run, self._prefix, self._passes.pace)
-        groups = grouped(
-            partitions.weights, default_limit(partitions.weights) if self._run.division.joins_partitions else 0
-        )
+        limit = default_limit(partitions.weights) if self._run.division.joins_partitions else 0
+        groups = _joined(len(partitions)) if joins and not limit else grouped(partitions.weights, limit)
         units = {self._unit(name, number): group for number, group in enumerate(groups)}
         self._needed.update(units)
         if any(unit not in self._run.receipts for unit in units):
@@ -214,3 +220,10 @@ class Pass:
 
     def _unit(self, name: str, number: int) -> str:
         return f"{self._prefix}{name}-{number:07d}"
+
+
+def _joined(count: int) -> list[range]:
+    """Runs of a few partitions. The last partitions stay alone, so that the workers end together."""
+    alone = max(0, count - 2 * _JOINED)
+    starts = [*range(0, alone, _JOINED), *range(alone, count + 1)]
+    return [range(start, stop) for start, stop in pairwise(starts)]

@@ -343,7 +343,8 @@ class Run:
 
     def _clear(self, state: Iterable[str], *prefixes: str) -> None:
         names = [name for name in state if name.startswith(prefixes)]
-        concurrently(lambda name: (self.folder.state / name).delete(), names, local=self.folder.root.is_local)
+        # Each in a task of its own, also on a local disk, where deleting a large staged file takes a while.
+        concurrently(lambda name: (self.folder.state / name).delete(), names)
 
     def _delete_data(self, names: Iterable[str]) -> None:
         concurrently(lambda name: (self.folder.root / name).delete(), names, local=self.folder.root.is_local)
