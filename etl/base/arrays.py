@@ -41,6 +41,6 @@ def joined_ranges(values: NDArray[Any], starts: Indices, lengths: Indices) -> ND
     """These ranges of `values`, end to end."""
     ends = np.cumsum(lengths)
     if not len(ends) or ends[-1] < _LONG_RANGE * len(ends):
-        return values.take(np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum()))
+        return np.asarray(values[np.repeat(starts - ends + lengths, lengths) + np.arange(lengths.sum())])
     stops = (starts + lengths).tolist()
     return np.concatenate([values[start:stop] for start, stop in zip(starts.tolist(), stops, strict=True)])

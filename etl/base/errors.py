@@ -82,6 +82,14 @@ class UnsoundError(EtlError):
         self.engine = engine
 
 
+class FrontTooShort(Exception):
+    """A draw needs more rows than a shuffle has staged for it. The job handles this, and no user sees it."""
+
+    def __init__(self, pass_number: int) -> None:
+        super().__init__(pass_number)
+        self.pass_number = pass_number
+
+
 class MisfitError(UnsoundError):
     """Columns were typed from a sample, and a later value does not fit. `types` names types that would hold it."""
 

@@ -177,6 +177,7 @@ class _RequireText(TextStage):
     text_column: str = "text"
 
     name = "text"
+    is_quick = True
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
         return Result()

@@ -15,6 +15,7 @@ from etl.run.partitions import Measure
 class Tokens(Measure):
     name = "tokens"
     advice = "Add etl.count_tokens or etl.tokenize."
+    most_bytes = 8
 
     def sizes(self, table: pa.Table) -> npt.NDArray[np.int64] | None:
         return rows.token_counts(table)

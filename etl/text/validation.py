@@ -36,6 +36,7 @@ class SplitValidation(TextStage):
     seed: int
 
     name = "split"
+    is_quick = True
     takes_conversations = True
     only_prompts = True  # all judgements of one prompt are in one subset
 

@@ -1,14 +1,17 @@
+import re
+
 import numpy as np
 import pytest
 
 import etl
 from etl.base import rows
-from etl.run.corpus import passes
+from etl.run.corpus import front, passes, scatter
 from etl.run.write import parts
+from etl.sinks.measure import Tokens
 from etl.text.dedup.stage import deduplicate
 from etl.text.shuffle import shuffle
 from etl.text.validation import split_validation
-from tests.outputs import column, receipts
+from tests.outputs import column, receipts, rejects
 from tests.support import digests, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -124,3 +127,34 @@ def test_datasets_finds_both_sides(tmp_path, docs):
 def test_a_share_outside_zero_to_one_is_refused(docs, share):
     with pytest.raises(etl.UsageError, match="between 0 and 1"):
         split_validation(docs, share)
+
+
+@pytest.mark.parametrize(
+    ("most_bytes", "slot_bits", "options", "staged"),
+    [
+        (30, 7, {}, "front"),
+        (30, 1, {"layout": "best-fit", "max_length": 32}, "front"),
+        (0.01, 7, {}, "scatter"),
+    ],
+)
+def test_a_small_budget_stages_only_the_front_of_the_shuffle_and_gives_the_same_output(
+    tmp_path, docs, small, monkeypatch, most_bytes, slot_bits, options, staged
+):
+    """With too low a guess of the bytes for a token, the front is too short, and all rows are staged after all."""
+    monkeypatch.setattr(passes, "PARTITION_BYTES", 8000)
+    monkeypatch.setattr(scatter, "SLOT_BITS", slot_bits)
+    monkeypatch.setattr(Tokens, "most_bytes", most_bytes)
+    tokens, out, plain = etl.tokenize(shuffle(docs), small, **options), tmp_path / "out", tmp_path / "plain"
+    budget = {"tokens": 700 if staged == "front" else 4000, "max_repeats": 2}
+    summary = etl.write_parquet(tokens, out, **budget)
+    assert {re.match(r"pass\.1\.([a-z]+)", name)[1] for name in receipts(out, "pass.1.*")} >= {staged, "end"}
+    assert not receipts(out, "pass.1.scatter*" if staged == "front" else "pass.1.front*")
+    monkeypatch.setattr(front, "steps_to_stage", lambda *_: None)
+    expected = etl.write_parquet(tokens, plain, **budget)
+    assert (summary.rows, summary.tokens, summary.about) == (expected.rows, budget["tokens"], expected.about)
+    assert (digests(out), rejects(out)) == (digests(plain), rejects(plain))
+
+
+def test_a_front_is_staged_only_for_a_small_share():
+    assert front.steps_to_stage(48, 1000, 1) == front.STEPS // 20 + 1
+    assert front.steps_to_stage(499, 1000, 1) is front.steps_to_stage(float("inf"), 1000, 1) is None

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.base import compact, rows
+from etl.base.arrays import Mask
 from etl.base.inputs import InputFile
 from etl.base.storage import Location, Write, concurrently
 from etl.run.corpus.interface import Cut
@@ -112,10 +113,14 @@ class BlockWriter:
         for subset, part in rows.subsets(table):
             self.add(part, subset)
 
-    def add_slots(self, table: pa.Table, slots: Any, count: int, subset: str | None = None) -> None:
+    def add_slots(
+        self, table: pa.Table, slots: Any, count: int, subset: str | None = None, *, only: Mask | None = None
+    ) -> None:
+        """If `only` some rows are stored, the block still tells the number and the weight of all."""
         compression = "lz4" if compact.is_worth_compressing(table) else None
-        offsets, data = streams_by(compact.narrowed(table), slots, count, compression)
-        sizes = self._measure.sizes(table)
+        stored, slots = (table, slots) if only is None else (table.filter(only), slots[only])
+        offsets, data = streams_by(compact.narrowed(stored), slots, count, compression)
+        sizes = self._measure.sizes(stored)
         slot_sizes = b"" if sizes is None else np.bincount(slots, sizes, count).astype("<u4").tobytes()
         with self._block(table, slots=count, slot_sizes=slot_sizes, subset=subset, decoded=table.nbytes) as file:
             file.write(offsets.astype("<i8").tobytes())
@@ -203,6 +208,7 @@ class StagedRows(Source):
     files: Sequence[InputFile] = ()
     label: str = "staged rows"
     is_staged: bool = True
+    front_of_pass: int = 0
 
     def options(self) -> dict[str, Any]:
         return {}

@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from etl.base import counters, rows
+from etl.base.errors import FrontTooShort
 from etl.base.storage import Location, concurrently
-from etl.run.corpus import blocks, pass_writer
+from etl.run.corpus import blocks, front, pass_writer
 from etl.run.corpus.blocks import Slots, Span, block_frame
 from etl.run.corpus.interface import Corpus, Cut, Prepare, Tables
 from etl.run.corpus.passes import Pass, Passes
@@ -26,7 +27,7 @@ from etl.run.graph.stage import Stage, empty_table
 from etl.run.graph.tables import TO, Exchange, schema_of
 from etl.run.output import Receipt
 from etl.run.output.states import Block, blocks_of
-from etl.run.output.upgrade import shuffled_before_tokenizing
+from etl.run.output.upgrade import has_begun_plain_shuffle
 from etl.run.partitions.budget import Share
 from etl.run.partitions.draw import DrawInput
 
@@ -66,20 +67,25 @@ class StagedCorpus(Corpus):
         self._passes, self._share, self._staging = passes, share, passes.run.folder.staging
         self.output, self.has_budget = passes.run.folder, has_budget
         self._put_off: Shuffles | None = None
+        self._front: int | None = None
 
-    def resolve(self, pipeline: Pipeline) -> Pipeline:
-        """Run the corpus stages of `pipeline`.
+    def resolve(self, pipeline: Pipeline, drawn: Share | None = None) -> Pipeline:
+        """Run the corpus stages of `pipeline`. `drawn` is what a budget takes of its rows, before any are merged.
 
         Where all rows are shuffled and then packed, the stages between run first, and one staging serves both.
+        Where a budget takes the front of a shuffle, only the keys that it is likely to need are staged.
         """
-        takes_all = self._share is None or self._share.is_everything
-        shuffle, run = pipeline.shuffle_before_merging() if takes_all else None, self._passes.run
+        passes, drawn = self._passes, drawn or Share()
+        put_off = pipeline.shuffle_before_merging() if drawn.is_everything else None
+        drawn_from = pipeline.shuffle_before_drawing() if drawn.seed is None else None
 
         def build(stage: Any, frame: dd.DataFrame) -> dd.DataFrame:
-            if stage is not shuffle or shuffled_before_tokenizing(run.job, run.receipts, self._passes.count + 1):
-                return stage.build(frame, self)
-            self._put_off = stage
-            return _NumberRows().lift(frame)
+            is_free = not has_begun_plain_shuffle(passes.run.job, passes.run.receipts, passes.count + 1)
+            if is_free and stage is put_off:
+                self._put_off = stage
+                return _NumberRows().lift(frame)
+            self._front = passes.front_for(Pipeline(frame), drawn.amount) if is_free and stage is drawn_from else None
+            return stage.build(frame, self)
 
         return pipeline.resolved(build)
 
@@ -139,13 +145,19 @@ class StagedCorpus(Corpus):
         if already_sorted := passes.adopt_sorted(pipeline):
             return passes.evenly(passes.staged_rows([pipeline], already_sorted))
         current = passes.begin([pipeline])
-        receipts = current.stage(pipeline, "scatter", partial(current.stager.scattered, add_key, slotting), "read")
+        name, bound = ("scatter", None) if self._front is None else (f"front{self._front}", front.bound_of(self._front))
+        receipts = current.stage(pipeline, name, partial(current.stager.scattered, add_key, slotting, bound), "read")
         staged = passes.staged_rows([pipeline], blocks_of(*receipts))
+        # The partitions of a front are the first of those that all rows would give, so it changes no output.
         shift = self._shift_for(staged.blocks)
+        span = 1 << 64 if bound is None else bound >> shift << shift
+        if not span:
+            raise FrontTooShort(passes.count)
         schema = empty_table(frame).schema.append(pa.field(key, pa.uint64()))
-        slots = route(staged.blocks, slotting, 1 << 64, shift, partial(self._hop, current, "shuffle", schema))
+        hop = partial(self._hop, current, "shuffle" if bound is None else name, schema)
+        partitions = [(each,) for each in route(staged.blocks, slotting, span, shift, hop)]
         current.end(receipts, withdraws_output=True)
-        return replace(staged, partitions=[(each,) for each in slots], sort_by=key).frame()
+        return replace(staged, partitions=partitions, sort_by=key, front_of_pass=passes.count if bound else 0).frame()
 
     def divide(self, frame: dd.DataFrame, prepare: Prepare, most: int, multiple: int, cut: Cut) -> dd.DataFrame:
         pipeline, share, self._share = Pipeline(frame), self._share or Share(), None

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from etl.base import rows
 from etl.base.errors import InputError
 from etl.run.corpus.blocks import BlockWriter, block_writer
@@ -34,13 +36,17 @@ class Stager:
                 writer.add_subsets(prepare(accounted.kept, accounted.number) if prepare else accounted.kept)
         return self._commit(unit, writer, tally, drawn)
 
-    def scattered(self, add_key: Prepare, slotting: Slotting, unit: str, partitions: Iterator[Accounted]) -> Receipt:
+    def scattered(
+        self, add_key: Prepare, slotting: Slotting, bound: int | None, unit: str, partitions: Iterator[Accounted]
+    ) -> Receipt:
+        """The kept rows in slots. With a `bound`, only those whose key is below it."""
         tally = Tally()
         with block_writer(self.folder, unit, self.measure) as writer:
             for accounted in partitions:
                 tally.add(accounted)
                 table = add_key(accounted.kept, accounted.number)
-                writer.add_slots(table, slotting.of(table), slotting.count)
+                only = None if bound is None else np.asarray(table[slotting.column]) < np.uint64(bound)
+                writer.add_slots(table, slotting.of(table), slotting.count, only=only)
         return self._commit(unit, writer, tally)
 
     def scattered_subsets(

@@ -6,7 +6,7 @@ commits one more receipt, which takes back the rows and sizes that it counted, b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -18,11 +18,12 @@ from etl.base import rows
 from etl.base.counters import is_counter
 from etl.base.sizes import MIB
 from etl.base.storage import concurrently
+from etl.run.corpus import front
 from etl.run.corpus.blocks import StagedRows, by_subset, row_ranges
 from etl.run.corpus.interface import Prepare
 from etl.run.corpus.pass_writer import Stager
 from etl.run.graph.pipeline import Pipeline
-from etl.run.graph.plan import default_limit, grouped
+from etl.run.graph.plan import default_limit, grouped, weight_of
 from etl.run.graph.stage import empty_table
 from etl.run.output import Receipt, Run, Superseded, Totals, upgrade
 from etl.run.output.invalid import BlocksChecked, PassChanged
@@ -54,6 +55,8 @@ class Passes:
         self.count = 0
         self.engines: list[str] = []
         """The fast engines that have worked on the staged rows so far."""
+        self.whole_shuffles: Collection[int] = ()
+        """The numbers of the passes whose front has proved too short for the budget."""
         self.drawn: list[Receipt] = []
         """The units of the latest draw."""
 
@@ -117,6 +120,13 @@ class Passes:
     def count_partitions(self, blocks: Sequence[Block]) -> int:
         """How many partitions these blocks fill."""
         return -(-sum(self._weights(blocks)) // PARTITION_BYTES)
+
+    def front_for(self, pipeline: Pipeline, amount: float) -> int | None:
+        """How many steps of the keys the next pass should stage for a draw of this `amount`. None for all."""
+        if self.count + 1 in self.whole_shuffles or not pipeline.is_cheap_to_read_again:
+            return None
+        total = sum(map(weight_of, pipeline.splits or ()))
+        return front.steps_to_stage(amount * self.budget.measure.most_bytes, total, PARTITION_BYTES)
 
     def staged_sizes(self) -> dict[str, int]:
         return {name: entry.size for name, entry in self.run.folder.staging.listing().items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import dask.dataframe as dd
@@ -54,8 +55,12 @@ class Pipeline:
     @property
     def is_quick(self) -> bool:
         """Whether it reads one source, and each of its stages is known to be quick."""
-        are_quick = all(isinstance(stage, protocols.MayBeQuick) and stage.is_quick for stage in self.stages)
-        return are_quick and self.source is not None and not self.has_own_code
+        return all(map(_is_quick, self.stages)) and self.source is not None and not self.has_own_code
+
+    @property
+    def is_cheap_to_read_again(self) -> bool:
+        are_cheap = all(stage.is_repeatable or _is_quick(stage) for stage in self.stages)
+        return are_cheap and self.source is not None and not self.has_own_code
 
     @property
     def source(self) -> Source | None:
@@ -212,6 +217,12 @@ class Pipeline:
             node = node.frame
         return stage if isinstance(stage := step_of(node), protocols.Shuffles) else None
 
+    def shuffle_before_drawing(self) -> protocols.Shuffles | None:
+        """The shuffle whose order a budget follows: the last wide stage before any that merges rows, if it is one."""
+        unmerged = list(takewhile(lambda stage: not stage.merges_rows, self.wide_stages))
+        last = unmerged[-1] if unmerged and not self.has_own_code else None
+        return last if isinstance(last, protocols.Shuffles) else None
+
     def narrowing(self) -> Pipeline:
         """For a sink that takes `input_ids` of any type: the last stage may give narrower ones than it declares."""
         last = step_of(self.frame.expr)
@@ -306,6 +317,10 @@ def step_of(node: Node) -> Source | Stage | None:
     if isinstance(function, Read):
         return function.source
     return function.stage if isinstance(function, Apply | Expand) else None
+
+
+def _is_quick(stage: Stage) -> bool:
+    return isinstance(stage, protocols.MayBeQuick) and stage.is_quick
 
 
 def _ignores_order(step: Source | Stage | None) -> bool:

@@ -39,6 +39,8 @@ class Source(ABC):
     text_column: str | None = None
     is_staged: bool = False
     """True for the rows that an earlier pass of the job has left."""
+    front_of_pass: int = 0
+    """If it holds only the first of the rows that a pass has sorted, the number of that pass."""
     are_input_rows: bool = True
     """False where rows were made of other rows, which are counted already."""
 

@@ -27,6 +27,8 @@ class Measure:
     """The keyword for the budget, and the name under which receipts add up their rows' sizes."""
     advice = ""
     """How to give rows a size."""
+    most_bytes = math.inf
+    """A generous guess of how many bytes of a source give a size of 1."""
 
     def sizes(self, table: pa.Table) -> npt.NDArray[np.int64] | None:
         """The size of each row, or None where the table does not tell."""

@@ -18,7 +18,7 @@ import numpy.typing as npt
 import pyarrow as pa
 from msgspec.structs import replace as with_fields
 
-from etl.base.errors import InputError
+from etl.base.errors import FrontTooShort, InputError
 from etl.run.graph.accounting import Accounted
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.protocols import Shorten
@@ -78,6 +78,7 @@ class _Stream:
     def __init__(self, number: int, given: DrawInput, partitions: PartitionTasks) -> None:
         self.number, self.share, self.shorten, self.partitions = number, given.share, given.shorten, partitions
         self.order = DrawOrder(partitions.splits, self.share, number)
+        self._front_of_pass = max((source.front_of_pass for source in given.pipeline.sources), default=0)
         self.taken = self.index = 0
         self.last: Ended | None = None
         """The portion that would reach the share."""
@@ -100,6 +101,11 @@ class _Stream:
         self._weight_seen += self.order[self.index].weight(self.partitions.weights)
         self.taken += size
         self.index += 1
+
+    def require_rest(self) -> None:
+        """Raise if it has used up the front of a shuffle, and so would end or repeat too early."""
+        if self._front_of_pass and self.index >= self.order.epoch_length:
+            raise FrontTooShort(self._front_of_pass)
 
     def expected_size(self, index: int) -> float:
         return self.order[index].weight(self.partitions.weights) * self._size_seen / self._weight_seen
@@ -135,6 +141,8 @@ class _Draw:
         while self._writes and self._writes[0] in self._ended:
             self._accept(self._ended.pop(self._writes.popleft()))
         while not self._is_decided and len(self._writes) <= scheduler.window + 1:
+            for stream in self._streams if not self.failures else ():
+                stream.require_rest()
             open_streams = [stream for stream in self._streams if stream.is_open]
             if self.failures or not open_streams:
                 self._decide_end(scheduler)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from etl.base.errors import StorageError, UnsoundError
+from etl.base.errors import FrontTooShort, StorageError, UnsoundError
 from etl.run.output import Progress, Run
 from etl.run.schedule.scheduler import Scheduler
 from etl.run.schedule.tasks import Ended
@@ -27,7 +27,7 @@ def run_tasks(run: Run, progress: Progress, tasks: Tasks) -> None:
             while tasks.advance(scheduler):
                 if scheduler and (ended := scheduler.next()):
                     tasks.on_end(ended)
-        except (UnsoundError, StorageError):
+        except (UnsoundError, StorageError, FrontTooShort):
             # The driver may go on after these errors, so no task may be left writing.
             scheduler.drain()
             raise

@@ -12,7 +12,7 @@ import dask.dataframe as dd
 import pyarrow as pa
 
 from etl.base import rows
-from etl.base.errors import OutputError, StaleError, UnsoundError, UsageError
+from etl.base.errors import FrontTooShort, OutputError, StaleError, UnsoundError, UsageError
 from etl.run.cluster import one_cluster, reserve_memory
 from etl.run.corpus.blocks import StagedRows
 from etl.run.corpus.committed import StagedCorpus
@@ -33,7 +33,17 @@ from etl.run.partitions.draw import DrawInput
 from etl.run.schedule import Pace
 from etl.run.write import identity, outcome
 from etl.run.write.joint_schema import joint_schema
-from etl.run.write.phases import Chain, DrawIntoParts, Gather, Outline, Phase, RunCorpusStages, RunJoinedStages, Write
+from etl.run.write.phases import (
+    Chain,
+    DrawIntoParts,
+    Gather,
+    Outline,
+    Phase,
+    RunCorpusStages,
+    RunJoinedStages,
+    Write,
+    first_share,
+)
 from etl.run.write.scrub import Scrubber
 from etl.run.write.sink import CutRule, Evenly
 
@@ -157,10 +167,15 @@ class FrameJob(Work):
 
     def write(self, run: Run) -> Outcome:
         """If a fast engine proves wrong, all that it made is withdrawn, and the work is done with another."""
+        whole_shuffles: set[int] = set()
         while True:
             usable = [pipeline.avoiding(run.unsound).pooled() for pipeline in self.pipelines]
             try:
-                return self._with_notes(run, usable, *self._run_phases(run, usable))
+                return self._with_notes(run, usable, *self._run_phases(run, usable, whole_shuffles))
+            except FrontTooShort as short:
+                log.info("The budget needs more rows than the shuffle has staged, so it now stages all.")
+                whole_shuffles.add(short.pass_number)
+                run.reload()
             except UnsoundError as error:
                 if error.engine in run.unsound or not any(error.engine in each.engines() for each in usable):
                     raise
@@ -180,10 +195,11 @@ class FrameJob(Work):
         """Call it once the draw is over."""
         outcome.refuse_short_inputs(run, self.budget, list(map(identity.name_of, self.pipelines)), made.passes.drawn)
 
-    def _run_phases(self, run: Run, pipelines: Sequence[Pipeline]) -> tuple[JobRows, Outcome]:
+    def _run_phases(self, run: Run, pipelines: Sequence[Pipeline], whole_shuffles: set[int]) -> tuple[JobRows, Outcome]:
         row_bytes = [pipeline.row_bytes for pipeline in pipelines]
         row_bytes += [row_bytes_for(plan.moved_rows) for plan in self.plans if plan.moved_rows]
         passes = Passes(run, self.budget, max(row_bytes), self.pace(run))
+        passes.whole_shuffles = whole_shuffles
         made = JobRows(list(pipelines), passes)
         for number, (source, plan) in enumerate(zip(self.sources, self.plans, strict=False)):
             if source:
@@ -193,7 +209,8 @@ class FrameJob(Work):
             match phase:
                 case RunCorpusStages(number, share):
                     corpus = StagedCorpus(passes, share, has_budget=self.budget.limit is not None)
-                    made.pipelines[number] = corpus.resolve(made.pipelines[number].before(JoinInputs))
+                    drawn = share or first_share(number, [*earlier, last])
+                    made.pipelines[number] = corpus.resolve(made.pipelines[number].before(JoinInputs), drawn)
                 case RunJoinedStages():
                     assert made.gathered
                     self.refuse_short_inputs(run, made)

@@ -145,3 +145,8 @@ class Outline:
         """Each input's part of the budget, rounded so that all add up to it."""
         fractions = accumulate(self.budget.fractions(len(self.chains)), initial=Fraction(0))
         return [stop - start for start, stop in pairwise(math.ceil((self.budget.limit or 0) * f) for f in fractions)]
+
+
+def first_share(input: int, phases: Sequence[Phase]) -> Share | None:
+    """What the first of these phases that draws rows takes of an input."""
+    return next((phase.shares[input] for phase in phases if isinstance(phase, Gather | DrawIntoParts)), None)

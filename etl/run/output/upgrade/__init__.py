@@ -5,7 +5,7 @@ from etl.run.output.upgrade.division import (
     Division,
     division_of,
     draws_whole_partitions,
-    shuffled_before_tokenizing,
+    has_begun_plain_shuffle,
     sorted_in_two_passes,
 )
 from etl.run.output.upgrade.jobs import compared_options, upgraded_job, upgraded_manifest
@@ -17,8 +17,8 @@ __all__ = [
     "compared_options",
     "division_of",
     "draws_whole_partitions",
+    "has_begun_plain_shuffle",
     "reopened",
-    "shuffled_before_tokenizing",
     "sorted_in_two_passes",
     "upgraded_job",
     "upgraded_manifest",

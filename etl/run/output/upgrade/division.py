@@ -36,8 +36,8 @@ def draws_whole_partitions(job: Job) -> bool:
     return job.options.get("order") == "shuffled" and DRAW_VERSION not in job.options
 
 
-def shuffled_before_tokenizing(job: Job, receipts: Mapping[str, Receipt], number: int) -> bool:
-    """Earlier releases never put a shuffle off. Says whether one of them has begun its shuffle as this pass."""
+def has_begun_plain_shuffle(job: Job, receipts: Mapping[str, Receipt], number: int) -> bool:
+    """Whether this pass stages all rows as they reach the shuffle. Earlier releases knew no other way."""
     return job.begun_in_format == 1 or any(unit.startswith(f"{pass_prefix(number)}scatter-") for unit in receipts)
 
 
