@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import multiprocessing
+import sys
+import traceback
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,6 +17,7 @@ from etl.base.errors import UsageError
 from etl.base.token_columns import IDS, IGNORED, LABELS, LENGTHS, MASK
 
 Numbers = npt.NDArray[np.int64]
+_TRAINER = "transformers.trainer"
 
 
 def collate(rows: Iterable[Mapping[str, Any]], *, return_tensors: str | None = None) -> dict[str, Any]:
@@ -21,7 +25,8 @@ def collate(rows: Iterable[Mapping[str, Any]], *, return_tensors: str | None = N
 
     The `rows` may have any layout. The batch is one row of all their tokens without padding, and its `position_ids`
     start again at each document. `labels` are those of the rows, or else the ids, and -100 at each document's first
-    token. Packed rows need their `document_lengths`, so give a `Trainer` the argument `remove_unused_columns=False`.
+    token. Packed rows need their `document_lengths`, so a `Trainer` is refused unless it has the argument
+    `remove_unused_columns=False`.
 
     `return_tensors` is "pt" or "np". By default the values are tensors if torch is installed, and otherwise arrays.
 
@@ -59,11 +64,34 @@ def _without_padding(row: Mapping[str, Any]) -> tuple[Numbers, Numbers, Numbers]
     if mask is not None:
         ids, labels = ids[mask != 0], labels[mask != 0]
     if (lengths := _numbers(row, LENGTHS)) is None:
+        if mask is not None:  # so the row is padded, or else it is packed and has lost its lengths
+            _refuse_dropped_columns()
         return ids, labels, np.array([len(ids)])
     count = int(lengths.sum())
     if count > len(ids) or (mask is not None and count < len(ids)):
         raise UsageError(f"A row has {len(ids):,} tokens, and its {LENGTHS} add up to {count:,}. Was it cut?")
     return ids[:count], labels[:count], lengths
+
+
+def _refuse_dropped_columns() -> None:
+    """By default a `Trainer` drops `document_lengths`, and tells its collator nothing. So look at the caller."""
+    if _TRAINER not in sys.modules:
+        return
+    for frame, _ in traceback.walk_stack(None):
+        trainer: Any = frame.f_locals.get("self") if frame.f_globals.get("__name__") == _TRAINER else None
+        if hasattr(trainer, "args"):
+            if trainer.args.remove_unused_columns:
+                raise UsageError(
+                    f"The Trainer drops {LENGTHS}, without which the documents of a packed row would attend to each "
+                    "other. Give its arguments remove_unused_columns=False."
+                )
+            return
+    # A loader's process has the Trainer's frames only if it was forked.
+    if multiprocessing.parent_process() and multiprocessing.get_start_method() != "fork":
+        raise UsageError(
+            f"A row has no {LENGTHS}, and this loader's process cannot tell whether a Trainer has dropped them. Give "
+            "the Trainer remove_unused_columns=False for packed rows, or dataloader_num_workers=0 for padded ones."
+        )
 
 
 def _numbers(row: Mapping[str, Any], name: str) -> Numbers | None:

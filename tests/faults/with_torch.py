@@ -176,3 +176,18 @@ def test_generate_runs_against_a_real_server(endpoint, tmp_path):
     written = manifest(tmp_path / "out")
     assert "Paris" in answer and written["rows"]["rejected"] == {"answer_cut_off": 1}
     assert 16 < written["counts"]["generate.answer_tokens"] < 32 < written["counts"]["generate.prompt_tokens"]
+
+
+@pytest.mark.parametrize(("workers", "drops_columns"), [(0, True), (1, True), (1, False)])
+def test_a_trainer_that_drops_the_lengths_of_packed_documents_is_refused(tmp_path, workers, drops_columns):
+    padded = {"input_ids": [1, 2, 3, 0], "attention_mask": [1, 1, 1, 0]}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=8, **TINY))
+    options = {"remove_unused_columns": drops_columns, "dataloader_num_workers": workers, "max_steps": 1}
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, save_strategy="no", **options)
+    rows = [{**padded, "document_lengths": [2, 1]}, padded]
+    trainer = transformers.Trainer(model, arguments, data_collator=etl.collate, train_dataset=rows)
+    if drops_columns:
+        with pytest.raises(etl.UsageError, match="remove_unused_columns=False"):
+            trainer.train()
+    else:
+        assert trainer.train().global_step == 1
