@@ -23,13 +23,15 @@ def documents_in(batch):
 
 
 @pytest.mark.usefixtures("client")
-def test_every_layout_of_chats_gives_one_row_with_the_same_documents_and_the_summarys_trained_tokens(tmp_path):
+@pytest.mark.parametrize("train_on", ["assistant", "all"])
+def test_every_layout_of_chats_gives_the_same_documents_and_the_summarys_trained_tokens(tmp_path, train_on):
     reference = tokenizer_for(CHATML)
     reference.padding_side = "left"
     talks, loaded, found = [[user(text), answer(text[::-1])] for text in TEXTS], load_tokenizer(reference), []
     for layout in ("ragged", "padded", "best-fit"):
         frame = frame_of(*({"messages": talk} for talk in talks))
-        summary = etl.write_parquet(etl.tokenize_chats(frame, loaded, layout=layout, max_length=300), tmp_path / layout)
+        tokens = etl.tokenize_chats(frame, loaded, layout=layout, max_length=300, train_on=train_on)
+        summary = etl.write_parquet(tokens, tmp_path / layout)
         batch = etl.collate(pq.read_table(tmp_path / layout).to_pylist(), return_tensors="np")
         assert (batch["labels"] != -100).sum() == summary.counts["trained"]
         assert batch["use_cache"] is False and "attention_mask" not in batch
