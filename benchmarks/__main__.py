@@ -6,8 +6,8 @@ from importlib import import_module
 from benchmarks.harness import FOLDER
 
 NAMES = (
-    "tokenize", "memory", "chat", "sample", "inputs", "clean", "dedup", "web", "crawl", "languages", "privacy",
-    "recipe", "rebuild", "images", "curate", "reshard", "passages", "selection", "models", "scale",
+    "tokenize", "tokens", "memory", "chat", "sample", "inputs", "clean", "dedup", "web", "crawl", "languages",
+    "privacy", "recipe", "rebuild", "images", "curate", "reshard", "passages", "selection", "models", "scale",
 )  # fmt: skip
 
 if __name__ == "__main__":

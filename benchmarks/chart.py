@@ -9,7 +9,7 @@ from benchmarks.harness import FOLDER
 ROWS = (
     ("Tokenize 103 MB", "GPT-2, 103 MB", "etl_s", "datasets.map", "datasets_s"),
     ("", "GPT-2, 103 MB, fastokens patched in", "etl_s", "datasets.map with fastokens", "datasets_s"),
-    ("1 GB to Megatron", "Megatron, 1 GB of kernel source", "etl_s", "gigatoken, to bare ids", "gigatoken_s"),
+    ("3 GB to Megatron", "Megatron, 3 GB that does not repeat", "etl_s", "gigatoken, to bare ids", "gigatoken_s"),
     ("Sample 100M tokens", "Sample 100M tokens", "etl_s", "datasets, streaming", "datasets_s"),
     (
         "Resize 20,000 images",

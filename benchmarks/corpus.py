@@ -9,6 +9,8 @@ import html
 import json
 import random
 import re
+import shutil
+import string
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -126,6 +128,34 @@ def kernel_source(megabytes: int) -> Path:
             pq.write_table(pa.table({"text": rows}), out / f"{number:03d}.parquet", row_group_size=250)
 
     return made(f"kernel-{megabytes}", write)
+
+
+def shifted(texts: list[str], places: int) -> list[str]:
+    """The texts with each ASCII letter moved so many places along the alphabet."""
+    letters = string.ascii_lowercase
+    moved = letters[places:] + letters[:places]
+    table = bytes.maketrans((letters + letters.upper()).encode(), (moved + moved.upper()).encode())
+    return [text.encode().translate(table).decode() for text in texts]
+
+
+def unrepeated_3gb() -> Path:
+    """1 GB of kernel source, and the English files under 20 shifts of the alphabet. No document comes twice.
+
+    Each shift is a new language to a tokenizer, so this is harder on an engine's cache of words than real text is.
+    """
+
+    def write(out: Path) -> None:
+        out.mkdir()
+        for file in sorted(kernel_source(1000).iterdir()):
+            shutil.copy(file, out / f"{file.stem}-kernel.parquet")
+        for number, file in enumerate(sorted((corpus() / "en").iterdir())):
+            texts = pq.read_table(file)["text"].to_pylist()
+            for places in range(20):
+                # The names spread the shifts evenly among the kernel's files.
+                name = f"{5 * places + number * 5 // FILES_PER_LANGUAGE:03d}-shift-{places}-{number}.parquet"
+                pq.write_table(pa.table({"text": shifted(texts, places)}), out / name, row_group_size=1000)
+
+    return made("unrepeated-3GB", write)
 
 
 def kernel_files() -> Path:

@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import string
 import sys
 
 import numpy as np
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.clean import beside_datatrove, texts_in, write_files
-from benchmarks.corpus import corpus, repeated
+from benchmarks.corpus import corpus, repeated, shifted
 from benchmarks.harness import PEERS, made, measure, paired, peer, report, run_job, scratch
 
 COPIES = int(os.environ.get("ETL_BENCH_COPIES", "1000000"))
@@ -57,11 +56,9 @@ def planted(language):
 
 def ten_alphabets(out):
     """The English corpus under ten shifts of the alphabet, so that ten times the text has ten times the signatures."""
-    english, letters = texts_in(corpus() / "en"), string.ascii_lowercase
-    for shift in range(10):
-        shifted = letters[shift:] + letters[:shift]
-        table = bytes.maketrans((letters + letters.upper()).encode(), (shifted + shifted.upper()).encode())
-        write_files(out / str(shift), [text.encode().translate(table).decode() for text in english], 8)
+    english = texts_in(corpus() / "en")
+    for places in range(10):
+        write_files(out / str(places), shifted(english, places), 8)
 
 
 def scaling(name, command, tenfold, *flags):

@@ -1,4 +1,4 @@
-"""`etl tokenize` beside the usual peers, the fastest ones and a bare loop, as whole commands on two cores."""
+"""`etl tokenize` beside the usual peers and a bare loop, as whole commands on two cores."""
 
 import json
 import re
@@ -7,12 +7,11 @@ import sys
 from datetime import datetime
 from functools import cache, partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.corpus import corpus, kernel_source, repeated
+from benchmarks.corpus import corpus, repeated
 from benchmarks.harness import ETL, FOLDER, PEERS, made, measure, paired, peer, report, scratch
 
 GPT2, SMOL, BERT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-bert/bert-base-uncased"
@@ -101,15 +100,6 @@ def check_equal(one, other):
             raise SystemExit(f"{column} differs between {one} and {other}")
 
 
-def check_pair(folder, bare):
-    """The Megatron pair in `folder` has the ids of the file `bare`, and an end token after each document."""
-    (index,) = folder.glob("*.idx")
-    count = int(np.fromfile(index, "<u8", 1, offset=18)[0])
-    ends = np.cumsum(np.fromfile(index, "<i4", count, offset=34), dtype=np.int64) - 1
-    if not np.array_equal(np.delete(np.fromfile(index.with_suffix(".bin"), "<u2"), ends), np.fromfile(bare, "<u2")):
-        raise SystemExit(f"the ids differ between {folder} and {bare}")
-
-
 def goal(value, least=None, most=None, of="whole command"):
     """The arguments that make `report` judge a ratio."""
     if least is not None:
@@ -140,33 +130,11 @@ def against_scaled_datasets(case, tenfold, once):
     report(case, etl_s=us.seconds, datasets_s_scaled=scaled, times_whole=times, **goal(times, 30))
 
 
-def against_gigatoken(case, source):
-    us, them, ratio = paired(
-        partial(ours, source, GPT2, "--format", "megatron"),
-        partial(run_script, sys.executable, "gigatoken_files.py", source, GPT2),
-    )
-    check_pair(us.out, them.out)
-    over, peaks = 1 / ratio("seconds"), {"etl_peak_MB": us.peak // 10**6, "gigatoken_peak_MB": them.peak // 10**6}
-    report(case, etl_s=us.seconds, gigatoken_s=them.seconds, times_the_time=over, **peaks, **goal(over, most=1.5))
-    over, figures = 1 / ratio("working"), {"etl_working_s": us.working, "gigatoken_working_s": them.working}
-    report(f"{case}, without start-up", **figures, times_the_time=over, **goal(over, most=1.1, of="without start-up"))
-
-
-def against_floor(case, source, layout, *flags):
+def against_floor(case, source):
     us, floor, ratio = paired(
-        partial(ours, source, GPT2, *flags), partial(run_script, sys.executable, "bare_loop.py", source, GPT2, layout)
+        partial(ours, source, GPT2, *PADDED), partial(run_script, sys.executable, "bare_loop.py", source, GPT2)
     )
     report(case, etl_working_s=us.working, bare_loop_s=floor.working, times_the_time=1 / ratio("working"))
-
-
-def against_ragged(case, source, most, *flags):
-    ragged, us, ratio = paired(
-        partial(ours, source, GPT2, "--layout", "ragged"), partial(ours, source, GPT2, "--max-length", "2048", *flags)
-    )
-    if us.summary["tokens"] != ragged.summary["tokens"] + ragged.summary["rows"]["kept"]:
-        raise SystemExit(f"{case} does not hold the ragged tokens and an end token for each document")
-    over = ratio("seconds")
-    report(case, etl_s=us.seconds, ragged_s=ragged.seconds, times_the_time=over, **goal(over, most=most))
 
 
 def byte_fallback(source):
@@ -199,7 +167,7 @@ def start_up():
 
 
 def main():
-    english, tenfold, kernel = corpus() / "en", repeated(10), kernel_source(1000)
+    english, tenfold = corpus() / "en", repeated(10)
     us, usual = against_datasets("GPT-2, 103 MB", english, GPT2, 8)
     against_scaled_datasets("GPT-2, 1 GB of repeated text", tenfold, usual)
     against_datasets("GPT-2, 103 MB, fastokens patched in", english, GPT2, patched=True)
@@ -212,15 +180,5 @@ def main():
     byte_fallback(english)
 
     against_datasets("GPT-2, 1 GB of repeated text, fastokens patched in", tenfold, GPT2, 4, patched=True)
-    against_floor("Padded, 1 GB of repeated text, against a bare loop", tenfold, "padded", *PADDED)
-    against_gigatoken("Megatron, 1 GB of repeated text", tenfold)
-    against_gigatoken("Megatron, 1 GB of kernel source", kernel)
-    against_floor("Megatron, 1 GB of repeated text, against a bare loop", tenfold, "megatron", "--format", "megatron")
-    against_ragged("Packed, 1 GB of repeated text", tenfold, 1.2, "--layout", "packed")
-    against_ragged("Shuffled best-fit, 1 GB of repeated text", tenfold, 1.7, "--layout", "best-fit", "--shuffle")
-    floors = {
-        f"{layout}_s": run_script(sys.executable, "bare_loop.py", tenfold, GPT2, layout).working
-        for layout in ("ragged", "packed", "shuffled")
-    }
-    report("Bare loops on 1 GB of repeated text, without start-up", **floors)
+    against_floor("Padded, 1 GB of repeated text, against a bare loop", tenfold)
     start_up()
