@@ -139,3 +139,12 @@ def test_an_output_that_was_begun_with_staging_goes_on_that_way(tmp_path, large_
 def test_slow_work_is_staged_so_that_a_kill_loses_little(tmp_path, large_source, small):
     tokens = etl.tokenize(large_source, small.with_engine("reference"), add_end_token=True)
     assert len(write_megatron(tokens, tmp_path / "out").about["data_path"]) == 1
+
+
+def test_pairs_are_written_directly_to_s3_too(tmp_path, large_source, small, minio, bucket):
+    tokens = etl.tokenize(large_source, small, add_end_token=True)
+    write_megatron(tokens, tmp_path / "out")
+    paths = write_megatron(tokens, bucket, storage_options=minio.options).about["data_path"]
+    assert paths == [f"{bucket}/part-0000{number}" for number in range(4)]
+    for file in (tmp_path / "out").glob("part-*"):
+        assert minio.fs.cat(f"{bucket}/{file.name}") == file.read_bytes()
