@@ -71,7 +71,9 @@ def _configs(record: Record, files: Mapping[str, Sequence[DataFile]]) -> list[di
     only_points_to_text = record.texts == [CLEAN] and tokenized and not record.copies_text
     if not record.mixes and record.texts and "text" not in tokenized and not only_points_to_text:
         configs.append(_config("text", record.texts, files))
-    return [{**configs[0], "default": True}, *configs[1:]] if configs else []
+    # Without any, `datasets` would load every Parquet file in the folder. With Megatron's files it fails.
+    first, *others = configs or [_config(step, [step], files) for step in tokenized]
+    return [{**first, "default": True}, *others]
 
 
 def _config(name: str, steps: Sequence[str], files: Mapping[str, Sequence[DataFile]]) -> dict[str, Any]:
@@ -109,7 +111,7 @@ def _sources(funnels: Sequence[Funnel]) -> str:
         "Share asked": "weight",
         "Share achieved": "share",
     }
-    shown = {title: name for title, name in columns.items() if getattr(funnels[0], name) is not None}
+    shown = {title: name for title, name in columns.items() if any(getattr(each, name) is not None for each in funnels)}
     return _table(shown, [[getattr(funnel, name) for name in shown.values()] for funnel in funnels])
 
 

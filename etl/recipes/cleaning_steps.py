@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
-from etl.base.errors import UsageError
+from etl.base.errors import StaleError, UsageError
 from etl.base.own_output import reading_outside, refuse_if_inside
 from etl.base.results import SOURCES
 from etl.base.spelling import spell
@@ -27,12 +27,12 @@ from etl.recipes import carried
 from etl.recipes.chats import as_messages
 from etl.recipes.own_code import with_own_steps
 from etl.recipes.recipe import Cleaning, Recipe, Source
-from etl.recipes.record import KEPT, SOURCE
+from etl.recipes.record import KEPT, SOURCE, has_begun
 from etl.recipes.source_column import count_by_source, with_source
 from etl.recipes.step import Controls, Step
 from etl.run.corpus import CorpusStage
 from etl.run.graph import Pipeline, Result, Stage, WritesColumns
-from etl.run.output import Summary
+from etl.run.output import Folder, Summary
 from etl.sinks.parquet import write_parquet
 from etl.sources.formats.text_pointers import pointers_to
 from etl.sources.read import read
@@ -112,9 +112,16 @@ class AcrossSourcesStep(CleanStep):
     """True if it stores only the texts that it has changed, and points to the others in the sources' steps."""
 
     def write_frame(self, docs: dd.DataFrame, out: Location, controls: Controls) -> Summary:
-        if self.points_to_text and TEXT in docs.columns:
-            docs = _PointToText(out).lift(docs)
-        return super().write_frame(docs, out, controls)
+        points = self.points_to_text and TEXT in docs.columns
+        if has_begun(out) and not controls["overwrite"]:
+            pointed = _PointToText.name in Folder.at(out).job().options["stages"]
+            if points and not pointed:
+                raise StaleError(
+                    "holds a copy of the text, which it does not keep once a later step reads it", str(out)
+                )
+            if pointed and not self.points_to_text:
+                raise StaleError("only points to the text, and must hold it as the recipe's result", str(out))
+        return super().write_frame(_PointToText(out).lift(docs) if points else docs, out, controls)
 
     def _only_selected_by(self) -> list[str]:
         recipe = self.recipe

@@ -130,10 +130,14 @@ class Mix:
     not_in: list[str] = field(default_factory=list)
 
     @property
+    def reads_all_once(self) -> bool:
+        """A budget in source order stops before it has seen all rows, or reads them again."""
+        return self.order == "shuffled" or not self.budget
+
+    @property
     def counts_selected_rows(self) -> bool:
-        """Only if it leaves rows out. A budget in source order stops before it has seen them all."""
-        narrows = bool(self.not_in) or any(part.select for part in self.parts)
-        return narrows and (self.order == "shuffled" or not self.budget)
+        """Only if it leaves rows out."""
+        return self.reads_all_once and (bool(self.not_in) or any(part.select for part in self.parts))
 
     def share_of(self, part: Part) -> int:
         assert self.budget

@@ -144,14 +144,15 @@ class Record(Struct, frozen=True, kw_only=True):
         return name in (MIX, HASHES) and mix in self.draws
 
     def in_place(self, summaries: Mapping[str, Summary], source: str) -> tuple[str, Rows] | None:
-        """For a source without a step: the first complete step that has read it, and the rows that it found there."""
+        """For a source without a step: the first complete step that has read all of it, and its rows."""
         for mix, funnels in self.funnels_by_mix.items():
             step = self.draw_step(mix) or ""
             has_it = SOURCES + source not in self.steps and any(funnel.source == source for funnel in funnels)
             if has_it and step in summaries and summaries[step].complete:
                 counts, prefix = summaries[step].counts, f"{UNREAD}._{source}."
                 unread = {name.removeprefix(prefix): n for name, n in counts.items() if name.startswith(prefix)}
-                return step, Rows.of(counts.get(f"{KEPT}.{source}", 0), unread)
+                if (read := unread.pop(ALL_ROWS, None)) is not None:
+                    return step, Rows.of(read - sum(unread.values()), unread)
         return None
 
     def cleaned(self, summaries: Mapping[str, Summary], source: str) -> Rows | None:

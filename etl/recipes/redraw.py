@@ -13,9 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
+from etl.base.errors import StaleError
+from etl.base.spelling import spell
 from etl.base.storage import Location
 from etl.recipes import apart
-from etl.recipes.mixing import CHOICES
+from etl.recipes.mixing import CHOICES, WithChecksum
 from etl.recipes.step import Controls, Step
 from etl.recipes.token_steps import DrawTokensStep
 from etl.run.graph import Result, Stage
@@ -28,7 +30,7 @@ from etl.text.tokens.tokenize import TOO_LONG
 
 @dataclass(frozen=True)
 class RedrawStep(Step):
-    """It reads what the step that drew the mix has read, and then that step."""
+    """It reads what the step that drew the mix has read, and then that step. The mix has a budget."""
 
     drawn: DrawTokensStep
     only_hashes: bool
@@ -36,10 +38,10 @@ class RedrawStep(Step):
     def write(self, inputs: Sequence[Location], out: Location, controls: Controls) -> Summary:
         *read, tokens = inputs
         folder, parts = Folder.at(tokens), self.drawn.mix.parts
-        counts, rejected = [1] * len(parts), dict[str, int]()
+        drawn, rejected = [{"rows": 1}] * len(parts), dict[str, int]()
         if folder.has_manifest():  # which it has not while a recipe is only checked
-            manifest = folder.manifest()
-            counts, rejected = [part["rows"] for part in manifest.about["mix"]], manifest.rows.rejected
+            drawn, rejected = folder.manifest().about["mix"], folder.manifest().rows.rejected
+        counts = [part["rows"] for part in drawn]
         used = [place for place, count in enumerate(counts) if count]
         candidates = self.drawn.candidates(read, controls)
         budget = replace(
@@ -50,7 +52,14 @@ class RedrawStep(Step):
             allow_short=False,
         )
         frames = [self._in_order(candidates[place], rejected) for place in used]
-        return write_parquet(frames, out, budget=budget, **controls)
+        summary = write_parquet(frames, out, budget=budget, **controls)
+        if summary.complete and _checksums(summary.about["mix"]) != _checksums([drawn[place] for place in used]):
+            raise StaleError(
+                f"holds other documents than {self.drawn.name}, since the inputs did not give both the same rows. "
+                f"That can happen where {spell('skip')} has passed over a fault",
+                str(out),
+            )
+        return summary
 
     def _in_order(self, docs: dd.DataFrame, rejected: Mapping[str, int]) -> dd.DataFrame:
         """The rows that were tokenized. Only if tokenizing has `rejected` some must it run again to find those."""
@@ -67,7 +76,11 @@ class RedrawStep(Step):
         return apart.without_columns(docs, [rows.TOKENS])
 
 
-class _Documents(Samples):
+def _checksums(parts: Sequence[Mapping[str, int]]) -> list[int | None]:
+    return [part.get("checksum") for part in parts]
+
+
+class _Documents(WithChecksum, Samples):
     name = "documents"
 
 

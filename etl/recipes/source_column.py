@@ -41,11 +41,12 @@ def rows_of_source(frame: dd.DataFrame, name: str, outputs: Sequence[Folder]) ->
     return _OneSource(whole, name, holding).frame()
 
 
-def read_in_place(frame: dd.DataFrame, name: str) -> dd.DataFrame:
-    """The rows of a source that has no step of its own. Those that cannot be read are counted here."""
+def read_in_place(frame: dd.DataFrame, name: str, is_read_once: bool) -> dd.DataFrame:
+    """The rows of a source that has no step of its own. If all of it `is_read_once`, its rows are counted here."""
     pipeline = Pipeline.of(frame)
     assert isinstance(pipeline.source, Files)
-    return _CountUnread(name).lift(pipeline.reading(replace(pipeline.source, label=name)).frame)
+    frame = pipeline.reading(replace(pipeline.source, label=name)).frame
+    return _CountUnread(name).lift(frame) if is_read_once else frame
 
 
 def named(frame: dd.DataFrame, name: str) -> dd.DataFrame:
@@ -92,6 +93,7 @@ class _CountUnread(Stage):
     is_repeatable = True
 
     def transform(self, table: pa.Table, prepared: None) -> pa.Table:
+        counters.add(f"{UNREAD}._{self.source}", ALL_ROWS, table.num_rows)
         for found in pc.value_counts(table[rows.REASON].drop_null()).to_pylist():
             counters.add(f"{UNREAD}._{self.source}", found["values"], found["counts"])
         return table

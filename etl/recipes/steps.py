@@ -137,9 +137,11 @@ class _TextSteps:
 
         Only one can draw to a budget, since another tokenizer or layout would stop at other documents.
         """
-        own = [self._converted_from(each) or each for each in self.recipe.tokenizings]
-        own = [each for place, each in enumerate(own[: 1 if mix.budget else None]) if each not in own[:place]]
-        return [] if self.copies_text else [each for each in own if not each.flags["tokens"]]
+        if self.copies_text:
+            return []
+        asked = self.recipe.tokenizings[:1] if mix.budget else self.recipe.tokenizings
+        made_first = {each.name: each for each in (self._converted_from(each) or each for each in asked)}
+        return [each for each in made_first.values() if not each.flags["tokens"]]
 
     def _converted_from(self, tokenizing: Tokenizing) -> Tokenizing | None:
         alike = (each for each in self.recipe.tokenizings if each.tokenizer == tokenizing.tokenizer)

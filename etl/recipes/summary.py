@@ -46,7 +46,8 @@ def result_summary(
     record: Record, root: Location, states: Mapping[str, Summary], notes: list[str], seconds: float | None
 ) -> Summary:
     """The summary of a finished recipe. Rows add up over all cleaning steps. Tokens and files are the result's."""
-    sources = [rows for funnel in record.sources if (rows := record.cleaned(states, funnel.source))]
+    # Of a source that was read in place and only in part, just the drawn rows are known.
+    sources = [record.cleaned(states, each.source) or Rows.of(each.drawn or 0, {}) for each in record.sources]
     rejected = sum((Counter(rows.rejected) for rows in sources), Counter[str]())
     rejected.update(states[CLEAN].rows.rejected if CLEAN in states else {})
     kept = states[CLEAN].rows.kept if CLEAN in states else sum(rows.kept for rows in sources)

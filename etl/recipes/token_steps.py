@@ -17,6 +17,7 @@ from etl.base.token_columns import IDS
 from etl.jobs.tokenize import Tokenizing
 from etl.recipes.cleaning_steps import with_only
 from etl.recipes.mix_steps import TextDrawStep
+from etl.recipes.mixing import WithChecksum
 from etl.recipes.record import ENDED_TOKENS, SOURCE, TRAINING
 from etl.recipes.source_column import count_by_source
 from etl.recipes.step import Controls, Step
@@ -75,7 +76,7 @@ class DrawTokensStep(TextDrawStep):
         frames = [self._tokenized(docs, tokenizing) for docs in sources]
         if self._counts_ends:
             require_end_token(tokenizer)
-        measure = _EndedTokens(tokenizer.framing.end) if self._counts_ends else Tokens()
+        measure = _EndedTokens(tokenizer.framing.end) if self._counts_ends else _DrawnTokens()
         budget = replace(self.budget_in(measure), keeps_rows_whole=True)
         return tokenizing.write_tokens(frames, out, budget=budget, **sink, **controls)
 
@@ -151,8 +152,12 @@ def _before_packing(tokens: dd.DataFrame, change: Callable[[dd.DataFrame], dd.Da
     return Pipeline.of(tokens).with_unmerged(change).frame
 
 
+class _DrawnTokens(WithChecksum, Tokens):
+    pass
+
+
 @dataclass(frozen=True)
-class _EndedTokens(Tokens):
+class _EndedTokens(_DrawnTokens):
     """Counts each row with the end token that the Megatron format will add."""
 
     end: int

@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from itertools import pairwise
 
+import datasets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +13,9 @@ import pytest
 from transformers import AutoTokenizer
 
 import etl
+from etl.recipes.token_steps import DrawTokensStep
+from etl.run.output import Folder, audit
+from etl.text.shuffle import shuffle
 from tests.cli.in_process import printed
 from tests.recipes.reference import mixed
 from tests.recipes.test_build import megatron_tokens, packed_documents, times
@@ -153,6 +157,44 @@ def test_a_changed_input_that_is_read_in_place_makes_the_tokens_stale(run, tmp_p
     assert digests(tmp_path / "out") == digests(tmp_path / "fresh")
 
 
+@pytest.mark.parametrize("inputs", [["a.jsonl"], ["a.jsonl", "c.jsonl"]])
+def test_a_file_that_goes_to_another_source_makes_the_tokens_stale(run, tmp_path, two_sources, inputs):
+    for name in "cd":
+        write_jsonl(tmp_path / f"{name}.jsonl", documents(300, ord(name)))
+    sources = two_sources["sources"]
+    sources["a"]["inputs"], sources["b"] = ["a.jsonl", "c.jsonl"], {"inputs": "d.jsonl", "weight": 1}
+    run(two_sources)
+    sources["a"]["inputs"], sources["b"]["inputs"] = inputs, ["c.jsonl", "d.jsonl"]
+    assert "c.jsonl as a part of other inputs" in run(two_sources, dry_run=True).about["stale"]["tokens"][0]
+
+
+def test_text_that_is_not_that_of_the_tokens_is_refused(run, tmp_path, two_sources, monkeypatch):
+    run(two_sources)
+    with monkeypatch.context() as patch:
+        patch.setattr(DrawTokensStep, "in_drawing_order", lambda step, docs: shuffle(docs, seed=5))
+        patch.setattr(DrawTokensStep, "write", lambda step, inputs, out, controls: audit.status(Folder.at(out)))
+        with pytest.raises(etl.OutputError, match="holds other documents than tokens"):
+            run({**two_sources, "keep_text": True})
+
+
+def test_a_source_that_is_read_in_part_or_repeatedly_has_no_count_of_all_its_rows(run, two_sources):
+    summary = run({**two_sources, "order": "source"})
+    assert [each["read"] for each in summary.about["sources"]] == [None, None]
+    assert summary.rows.kept == sum(each["drawn"] for each in summary.about["sources"])
+
+
+def test_datasets_loads_nothing_in_place_of_megatron_files(run, tmp_path, two_sources):
+    run({**two_sources, "clean": {"dedup": "exact"}, "tokenize": {**two_sources["tokenize"], "format": "megatron"}})
+    with pytest.raises(FileNotFoundError):
+        datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
+
+
+def test_pointers_to_text_are_followed_on_s3(built, minio, bucket):
+    minio.fs.put(str(built / "out"), f"{bucket}/out", recursive=True)
+    texts = etl.read(f"{bucket}/out/clean", storage_options=minio.options)["text"].compute()
+    assert texts.tolist() == etl.read(built / "out/clean")["text"].compute().tolist() != []
+
+
 def test_rejects_show_the_text_in_each_source_s_own_column(run, tmp_path, two_sources):
     two_sources["sources"]["b"]["select"] = {"where": "text not like '3-7 %'"}
     run(two_sources)
@@ -234,7 +276,8 @@ def test_cleaning_across_sources_stores_only_the_texts_that_it_changes(run, tmp_
     assert "text" not in stored and [text[:5] for text in stored["_text_changed"].dropna()] == ["LOUD "]
     assert etl.read(clean).compute()[list(whole)].values.tolist() == whole.values.tolist()
     moved = shutil.move(tmp_path / "out", tmp_path / "moved")
-    assert etl.read(moved / "clean", columns=["text"])["text"].compute().tolist() == whole["text"].tolist()
+    (tmp_path / "link").symlink_to(moved / "clean")
+    assert etl.read(tmp_path / "link", columns=["text"])["text"].compute().tolist() == whole["text"].tolist()
     [part] = (moved / "sources/b").glob("part-00000.parquet")
     pq.write_table(pq.read_table(part)[::-1], part)
     with pytest.raises(etl.InputError, match="is missing or has changed"):

@@ -38,6 +38,10 @@ class Measure:
         """What a receipt counts of these rows."""
         return {}
 
+    def checksum(self, table: pa.Table) -> int | None:
+        """A number for the rows that a draw takes. The summary gives each input's sum, for comparing draws."""
+        return None
+
 
 @dataclass(frozen=True)
 class Share:

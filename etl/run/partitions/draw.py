@@ -29,6 +29,7 @@ from etl.run.partitions.portions import DrawOrder, Portion
 from etl.run.partitions.tasks import PartitionTasks
 from etl.run.schedule import Call, Ended, Failure, Scheduler, Task, refuse_failures, run_tasks
 
+CHECKSUM = "draw._checksum"
 # Until a partition is measured. Too low a guess reads a little more ahead, and too high a guess idles a worker.
 _SIZE_OF_A_BYTE = 0.2
 
@@ -293,4 +294,6 @@ class _Finish:
             if count and self.shorten and room < sizes[count - 1]:
                 row = self.shorten(accounted.kept.slice(count - 1), room).cast(accounted.kept.schema)
                 accounted = replace(accounted, kept=pa.concat_tables([accounted.kept.slice(0, count - 1), row]))
+        if (checksum := self.measure.checksum(accounted.kept)) is not None:
+            accounted = replace(accounted, counters={**accounted.counters, CHECKSUM: checksum})
         return self.write(iter([accounted]))

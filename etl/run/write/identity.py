@@ -45,7 +45,7 @@ def all_pinned(pipelines: Sequence[Pipeline], job: Job) -> list[Pipeline]:
 
 
 def _for_input(job: Job, number: int) -> Job:
-    """`job` with the options of one input of a mix. Its own list gives those of the first input the plain names."""
+    """`job` as if it had only this input of its mix. The options of all inputs together hide those that differ."""
     own = {step: options for step, options in job.steps.items() if step.endswith(f" of input {number}")}
     if not own:
         return job

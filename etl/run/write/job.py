@@ -142,6 +142,7 @@ class FrameJob(Work):
         new, changed = run.changed_inputs()
         self._refuse_changes(run, new, changed)
         stored = run.previous.plan["inputs"] if run.previous else []
+        self._refuse_regrouping(stored)
         changes: list[Change] = [LossesAreRetried(run.is_finished, is_mix=len(self.pipelines) > 1)]
         self.plans, redone = [], []
         for number, (pipeline, source) in enumerate(zip(self.pipelines, self.sources, strict=True)):
@@ -247,6 +248,16 @@ class FrameJob(Work):
                 f"The input {min(changed or new)} {'has changed' if changed else 'is new'} since {self.folder} was "
                 f"planned, and that would change which rows were drawn or how they were mixed"
             )
+
+    def _refuse_regrouping(self, stored: Sequence[Any]) -> None:
+        """The job's list of files does not show to which input of a mix each belongs."""
+        if len(stored) < 2:
+            return
+        planned = {name for plan in stored for name in plan["files"]}
+        for plan, source in zip(stored, self.sources, strict=True):
+            given = planned.intersection(file.name for file in source.files) if source else set()
+            if plan["files"] and (moved := given ^ set(plan["files"])):
+                raise StaleError(f"was mixed with {min(moved)} as a part of other inputs", str(self.folder))
 
     def _finer_split_size(self) -> int | None:
         """A split size below the stored one, where work that is left can be divided again."""

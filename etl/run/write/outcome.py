@@ -13,6 +13,7 @@ from etl.base.spelling import spell
 from etl.run.output import DataFile, Outcome, Receipt, Run
 from etl.run.output.states import Drawn, blocks_of
 from etl.run.partitions.budget import Budget
+from etl.run.partitions.draw import CHECKSUM
 
 _TOLERATED_SHORTFALL = 0.01
 """Of the whole budget, for each input."""
@@ -37,6 +38,8 @@ def of_budget(run: Run, budget: Budget, names: Sequence[str], drawn: Sequence[Re
         facts: dict[str, Any] = {"input": name, "share": share, unit: size, "ran_dry": ran_out}
         held_out = [block for receipt, _ in own for block in blocks_of(receipt) if block.subset == rows.VALIDATION]
         facts |= {"validation_rows": sum(block.rows for block in held_out)} if held_out else {}
+        checksum = sum(receipt.counts.get(CHECKSUM, 0) for receipt, _ in own)
+        facts |= {"checksum": checksum % 2**32} if checksum else {}
         mix.append({**facts, "rows": sum(receipt.rows.kept for receipt, _ in own), "readings": epochs})
         if len(names) > 1 or epochs > 1:
             note = f"{name} {'ran out of data at' if ran_out else 'gave'} {size:,} {unit}, for a share of {share:,}"

@@ -5,6 +5,7 @@ Each row points to its text. Only a text that differs from the one that it point
 
 from __future__ import annotations
 
+import os
 import posixpath
 import zlib
 from dataclasses import replace
@@ -65,13 +66,19 @@ def _checksums(texts: pa.ChunkedArray) -> pa.Array:
     return pa.array([-1 if text is None else zlib.crc32(text) for text in values], pa.int64())
 
 
+def _followed(folder: Location, path: str) -> Location:
+    if folder.is_local:  # where the folder may be a link
+        return replace(folder, url=os.path.realpath(f"{folder.url}/{path}"))
+    scheme, _, above = folder.url.rpartition("://")
+    return replace(folder, url=f"{scheme}://{posixpath.normpath(f'{above}/{path}')}")
+
+
 def _texts_at(folder: Location, files: pa.ChunkedArray, rows: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     """Null where there is no such row. One row group is decoded at a time, since few of its rows may be wanted."""
     numbers, places = np.asarray(rows.fill_null(-1), np.int64), np.full(len(rows), -1)
     chunks, count = list[pa.Array](), 0
     for path in pc.unique(files).drop_null().to_pylist():
-        scheme, separator, above = folder.url.rpartition("://")
-        location = replace(folder, url=scheme + separator + posixpath.normpath(f"{above}/{path}"))
+        location = _followed(folder, path)
         if not (entry := location.stat()):
             continue
         owners = np.flatnonzero(np.asarray(pc.equal(files, path).fill_null(False), bool))
