@@ -43,7 +43,7 @@ class FileFunction:
     folder: Path | None = None
     """What relative paths start from. By default it is the folder of the file."""
     per_row: bool | None = None
-    """Whether its result for a row depends on no other row. By default its source decides."""
+    """Whether its result for a row depends on no other row. By default its source and a trial decide."""
     unread: tuple[str, ...] = ()
     """Columns that only pass through it, unless its file names them."""
 

@@ -102,7 +102,8 @@ def step(
         missing = dropping.tried_without_rows(lambda given: code(given, identity.versions), empty)
         dropped = [column for column in missing if column not in added.names]
     stage = _OwnStep(name, added, tuple(dropped), drops is not None, dict(resources or {}), identity, identity.versions)
-    stage = replace(stage, loads_model=bool(setup or resources), reuse=reuse_of(function, list(unadded.columns)))
+    reuse = reuse_of(function, surroundings.modules.values(), list(unadded.columns))
+    stage = replace(stage, loads_model=bool(setup or resources), reuse=reuse)
     return stage.lift(frame, _Call(code, possible_secrets(options)))
 
 

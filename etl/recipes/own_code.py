@@ -11,10 +11,10 @@ import dask.dataframe as dd
 
 from etl.base.errors import UsageError
 from etl.own.identity import identify
-from etl.own.reuse import call_across_rows
+from etl.own.reuse import OwnCode
 from etl.own.running import FileFunction
 from etl.own.step import KEYWORDS, step
-from etl.recipes.recipe import Cleaning, Recipe
+from etl.recipes.recipe import Cleaning, OwnStep, Recipe
 
 
 def with_own_steps(frame: dd.DataFrame, cleaning: Cleaning, folder: Path, unread: Sequence[str] = ()) -> dd.DataFrame:
@@ -38,13 +38,19 @@ def check_own_steps(recipe: Recipe) -> None:
 
 def notes_on_reuse(recipe: Recipe) -> list[str]:
     owns = [own for cleaning in recipe.cleanings for own in cleaning.own_steps if own.per_row is None]
-    calls = {own.function[1]: call_across_rows(FileFunction(*own.function)) for own in owns}
+    calls = {own.function[1]: _call_across_rows(own, recipe.path.parent) for own in owns}
     return [
         f"{name} compares rows with {method}, so its results depend on the partitions, and it runs again on each "
         "partition that changes; to compare all rows of a source, use select"
         for name, method in calls.items()
         if method
     ]
+
+
+def _call_across_rows(own: OwnStep, folder: Path) -> str | None:
+    function = FileFunction(*own.function, folder)
+    _, surroundings = identify(function, own.setup and FileFunction(*own.setup, folder), {}, version=0)
+    return OwnCode(surroundings.modules.values()).call_across_rows(function)
 
 
 def _check_call(function: FileFunction, arguments: int, keywords: dict[str, Any]) -> None:

@@ -2,13 +2,14 @@
 
 import shutil
 from collections import Counter
-from pathlib import Path
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import etl
 from etl.cli.demo.crawl import write_crawl
+from etl.own.identity import identify
 from etl.own.reuse import reuse_of
 from etl.own.running import FileFunction
 from etl.recipes import pool
@@ -33,6 +34,21 @@ def above_the_mean(rows):
     return rows[rows["n"] > rows["n"].mean()]
 """
 
+HELPERS = """\
+def best(frame):
+    return frame[frame["n"] > frame["n"].median()]
+
+def longer_half(frame):
+    return frame[frame["n"] >= sorted(frame["n"])[len(frame) // 2]]
+
+def again(frame, times=2):
+    return again(frame, times - 1) if times else frame
+
+class Scorer:
+    def ranks(self, values):
+        return values.rank()
+"""
+
 
 @pytest.fixture
 def calls(tmp_path):
@@ -55,7 +71,8 @@ def month(folder, name, texts):
 
 
 def step(name, **keys):
-    return {"function": f"steps.py:{name}", "untracked": "log", **keys}
+    """With `per_row`, no row is computed again for a trial, so that the calls can be counted."""
+    return {"function": f"steps.py:{name}", "untracked": "log", "per_row": True, **keys}
 
 
 def rejects(out):
@@ -140,7 +157,12 @@ def test_a_damaged_file_of_the_pool_is_computed_again(run, calls, tmp_path, dama
 
 def test_a_step_that_compares_rows_is_reused_only_for_the_same_partition(run, calls, tmp_path):
     month(tmp_path, "a", documents(20))
-    source = {"inputs": "a.jsonl", "keep": ["n"], "clean": {"where": "n >= 0"}, "step": step("above_the_mean")}
+    source = {
+        "inputs": "a.jsonl",
+        "keep": ["n"],
+        "clean": {"where": "n >= 0"},
+        "step": {"function": "steps.py:above_the_mean"},
+    }
     assert any("above_the_mean compares rows with mean" in note for note in run({"sources": {"a": source}}).notes)
     source["clean"]["where"] = "n >= 10"
     run({"sources": {"a": source}}, rebuild=True)
@@ -173,11 +195,48 @@ def test_a_condition_on_the_column_of_a_later_step_points_to_select(run, calls, 
         ("return rows.assign(s=[one(t) for t in rows.text])\ndef one(text):\n    return np.mean(f(text))", Reuse()),
         ('return rows.drop_duplicates("url")', Reuse(neighbours=True)),
         ("sizes = rows.text.str.len() / 2; return rows[sizes > sizes.quantile(0.5)]", Reuse(neighbours=True)),
+        ("return helpers.best(rows)", Reuse(neighbours=True)),
+        ("return rows.pipe(helpers.best)", Reuse(neighbours=True)),
+        ("from helpers import best as top; return top(frame=rows)", Reuse(neighbours=True)),
+        ("return rows.assign(r=helpers.Scorer().ranks(rows.n))", Reuse(neighbours=True)),
+        ("from scipy.stats import rankdata; return rows.assign(r=rankdata(rows.n))", Reuse(neighbours=True)),
+        ("return rows.assign(s=[helpers.best(table_in(text)) for text in rows.text])", Reuse()),
+        ("return helpers.again(rows)", Reuse()),
+        ("from months import month; return month(rows)", Reuse(origin="path")),
     ],
 )
 def test_the_source_of_a_step_tells_what_its_result_depends_on(tmp_path, body, reuse):
-    (tmp_path / "own.py").write_text(f"def own(rows):\n    {body}\n")
-    assert reuse_of(FileFunction(Path(tmp_path / "own.py"), "own")) == reuse
+    (tmp_path / "own.py").write_text(f"import helpers\ndef own(rows):\n    {body}\n")
+    (tmp_path / "helpers.py").write_text(HELPERS)
+    (tmp_path / "months.py").write_text("def month(rows):\n    return rows.assign(month=rows._source.str[-8:])")
+    function = FileFunction(tmp_path / "own.py", "own")
+    modules = identify(function, None, {})[1].modules.values()
+    assert reuse_of(function, modules) == replace(reuse, needs_trial=not reuse.neighbours)
+
+
+@pytest.mark.parametrize("name", ["best", "longer_half"])
+def test_a_step_that_compares_rows_in_another_module_is_rebuilt_as_a_fresh_build(run, tmp_path, name):
+    """The source shows that `best` does. Only a trial shows it of `longer_half`."""
+    month(tmp_path, "a", documents(20))
+    (tmp_path / "helpers.py").write_text(HELPERS)
+    (tmp_path / "own.py").write_text(f"import helpers\ndef own(rows):\n    return helpers.{name}(rows)\n")
+    source = {"inputs": "a.jsonl", "keep": ["n"], "clean": {"where": "n >= 0"}, "step": {"function": "own.py:own"}}
+    assert any("runs again on each partition that changes" in note for note in run({"sources": {"a": source}}).notes)
+    source["clean"]["where"] = "n >= 10"
+    run({"sources": {"a": source}}, rebuild=True)
+    assert list(pd.read_parquet(tmp_path / "out/sources/a")["n"]) == [15, 16, 17, 18, 19]
+
+
+def test_a_step_that_passes_its_trial_runs_on_no_known_document(run, calls, tmp_path):
+    month(tmp_path, "a", documents(20))
+    source = {"inputs": "a.jsonl", "keep": ["n"], "clean": {"where": "n >= 0"}}
+    source["step"] = {"function": "steps.py:score", "untracked": "log", "adds": {"score": "float32"}}
+    run({"sources": {"a": source}})
+    assert calls().total() == 20 + 2 * 3
+    assert manifest(tmp_path / "out/sources/a")["counts"]["score.calls"] == 1
+    source["clean"]["where"] = "n >= 10"
+    run({"sources": {"a": source}}, rebuild=True)
+    assert not calls()
 
 
 def test_selecting_by_another_column_or_adding_a_source_with_one_runs_no_step_on_known_documents(run, calls, tmp_path):

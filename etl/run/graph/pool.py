@@ -26,11 +26,14 @@ from etl.base.storage import Location
 from etl.run.graph.pool_files import ID_BYTES, DamagedFileError, Header, PoolFile, write_file
 from etl.run.graph.pool_index import read_index, write_index
 from etl.run.graph.result import Result, as_column, as_strings
+from etl.run.graph.trial import trial_of
 
 REUSED = "_pool"
 """The prefix of the counters of each stage's reused rows."""
 _REASONS, _DETAILS = " reasons", " details"
-_UNCOUNTED = " uncounted"
+_UNCOUNTED, _BY_PARTITION = " uncounted", " by partition"
+_FAILED_TRIAL = "compares-rows"
+"""An empty file among a stage's results, once a trial has shown that they depend on other rows."""
 
 _root: ContextVar[tuple[Location, bytes] | None] = ContextVar("etl_pool", default=None)
 log = logging.getLogger("etl")
@@ -61,6 +64,8 @@ class Reuse:
     """`place` is the row's position and the name of its file, and `path` also where that file lies."""
     neighbours: bool = False
     """True if it depends on the other rows of the partition."""
+    needs_trial: bool = False
+    """True if that is not known, so that a few rows are computed a second time to find out."""
     present: tuple[str, ...] = ()
     """Columns that count even where they are null."""
     unread: tuple[str, ...] = ()
@@ -92,8 +97,11 @@ class Pool:
             name: value.get("sha256", value) if isinstance(value, dict) else value for name, value in options.items()
         }
         depends_on = [title, essence, reuse.origin, reuse.neighbours, reuse.present]
+        depends_on += ["tried"] if reuse.needs_trial else []
         salt = hashlib.sha256(secret + msgspec.json.encode(depends_on, order="sorted")).digest()
         folder = root / hashlib.sha256(salt).hexdigest()[:32]
+        if reuse.needs_trial and (folder / _FAILED_TRIAL).stat():
+            reuse = replace(reuse, neighbours=True)
         return cls(title, folder, write_index(folder), reuse, salt)
 
     def recall(self, apply: Callable[[pa.Table], Result], kept: pa.Table) -> Result:
@@ -101,6 +109,8 @@ class Pool:
         if not kept.num_rows:
             return apply(kept)
         digests = _digests_of(kept, self.salt, self.reuse)
+        if self.reuse.needs_trial and self.reuse.neighbours:
+            counters.add(REUSED, self.title + _BY_PARTITION, kept.num_rows)
         missing, found = list(range(kept.num_rows)), list[tuple[list[int], Result]]()
         for name in read_index(self.folder / self.index).files_with(digests) if self.index else ():
             try:
@@ -116,9 +126,23 @@ class Pool:
         if missing:
             new = kept if len(missing) == kept.num_rows else kept.take(missing)
             result = apply(new)
+            if not self._passes_trial(apply, new, result):
+                return self._for_partition(kept, result if new is kept else apply(kept))
             self._store(new, [digests[row] for row in missing], result)
             found.append((missing, result))
         return _merged(kept, found)
+
+    def _passes_trial(self, apply: Callable[[pa.Table], Result], given: pa.Table, result: Result) -> bool:
+        if self.reuse.neighbours or not self.reuse.needs_trial:
+            return True
+        return trial_of(self.salt).passes(apply, given, result, self.title)
+
+    def _for_partition(self, kept: pa.Table, result: Result) -> Result:
+        """Store a result that holds for these rows together, and have later jobs look only for such results."""
+        (self.folder / _FAILED_TRIAL).write(b"", self.folder.parent / "tmp")
+        counters.add(REUSED, self.title + _BY_PARTITION, kept.num_rows)
+        self._store(kept, _digests_of(kept, self.salt, replace(self.reuse, neighbours=True)), result)
+        return result
 
     def _stored(
         self, file: Location, kept: pa.Table, digests: Sequence[bytes], wanted: Sequence[int]
@@ -162,12 +186,19 @@ def remarks_on_reuse(counts: Mapping[str, int]) -> list[str]:
     """For the summary of a job with these counters."""
     prefix = f"{REUSED}."
     found = {name.removeprefix(prefix): count for name, count in counts.items() if name.startswith(prefix)}
-    return [
+    reused = [
         f"{title} did not run again on {count:,} known rows"
         + (f", and its counters leave out {found[title + _UNCOUNTED]:,} of them" if title + _UNCOUNTED in found else "")
         for title, count in found.items()
-        if not title.endswith(_UNCOUNTED)
+        if not title.endswith((_UNCOUNTED, _BY_PARTITION))
     ]
+    compared = [
+        f"{title.removesuffix(_BY_PARTITION)} gave a row another result when it was tried apart from the others, so it "
+        "runs again on each partition that changes; if that is only chance, `per_row: true` reuses each row's result"
+        for title in found
+        if title.endswith(_BY_PARTITION)
+    ]
+    return reused + compared
 
 
 def _public(counts: Iterable[str]) -> list[str]:

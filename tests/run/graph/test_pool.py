@@ -1,12 +1,15 @@
 import datetime
 import decimal
 
+import numpy as np
 import pyarrow as pa
+import pytest
 
 from etl.base import rows
 from etl.base.storage import Location
 from etl.run.graph import Result, Reuse, pool_index, pooling_in
 from etl.run.graph.pool import Pool
+from etl.run.graph.result import with_result
 
 TYPES = {
     pa.float16(): lambda n: float(n),
@@ -71,3 +74,50 @@ def test_equal_rows_keep_their_own_results_by_place_and_a_passing_fault_is_tried
             result = Pool.open("ask", {}, Reuse("place", passing_reasons=("outage",))).recall(apply, table)
     assert given == [[0, 1, 2], [1]]
     assert result.columns["answer"].to_pylist() == [0, 1, 2] and result.reasons.null_count == 3
+
+
+def only(is_kept):
+    return Result().reject(~np.array(is_kept), "own")
+
+
+def firsts(n):
+    return only([value not in n[:place] for place, value in enumerate(n)])
+
+
+def needs_three(n):
+    return Result({"third": np.full(len(n), n[2])})
+
+
+@pytest.mark.parametrize(
+    ("own", "compares"),
+    [
+        (lambda n: only(n % 3 > 0), False),
+        (lambda n: Result({"noisy": n * (1 + len(n) * 1e-5), "none": np.full(len(n), np.nan)}), False),
+        (lambda n: Result({"lists": [[value + len(n) * 1e-6] for value in n]}), False),
+        (lambda n: only(n > np.median(n)), True),
+        (lambda n: only(n >= np.median(n)), True),
+        (lambda n: only(np.arange(len(n)) < 15), True),
+        (lambda n: Result({"share": n / n.max()}), True),
+        (lambda n: Result({"rank": n.argsort().argsort()}), True),
+        (firsts, True),
+        (needs_three, True),
+    ],
+)
+def test_a_trial_tells_a_stage_that_compares_rows_and_its_results_are_then_kept_by_partition(tmp_path, own, compares):
+    def check(numbers):
+        """Gives the number of rows that had to be computed."""
+        table, computed = rows.with_status(pa.table({"n": numbers, "day": np.zeros(len(numbers))})), []
+
+        def apply(kept):
+            computed.append(kept.num_rows)
+            return own(kept["n"].to_numpy())
+
+        with pooling_in(Location.of(tmp_path)):
+            found = Pool.open("own", {"test": str(tmp_path)}, Reuse(needs_trial=True)).recall(apply, table)
+        if compares:
+            assert with_result(table, found, "own") == with_result(table, own(np.array(numbers)), "own")
+        return sum(computed)
+
+    check([*range(1, 21)])
+    assert check([*range(1, 21)]) == 0
+    assert check([*range(10, 21), 10]) == (12 if compares else 0)
