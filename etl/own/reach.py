@@ -141,7 +141,8 @@ class Reach:
     def _function(self, function: FunctionType) -> Iterator[str | bytes]:
         code, scope = function.__code__, function.__globals__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        closure = {name: value for name, cell in cells for value in _contents(cell)}
+        # From Python 3.14, a class has a function for its annotations, which holds the class's own namespace.
+        closure = {name: value for name, cell in cells if name != "__classdict__" for value in _contents(cell)}
         if not _is_own(scope):
             yield from (scope["__name__"], code.co_qualname)
             if "<locals>" in code.co_qualname:  # as a decorator makes it, around a function of the user's
