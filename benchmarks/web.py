@@ -89,7 +89,7 @@ def accuracy(pages, texts):
 def agreement(texts):
     column = pa.array([text for text in texts if text])
     theirs = ask_datatrove("rules", text=column)
-    cleaned = c4.clean(column, resolve_limits(["c4"], {}))
+    cleaned = c4.clean(column, resolve_limits(["c4"], {"allow_formulas": None}))
     reasons, _ = fineweb.judge(column, resolve_limits(["fineweb"], {}))
     for name, (left, why) in {"c4": (cleaned.texts, cleaned.reasons), "fineweb": (column, reasons)}.items():
         ours = [None if reason else text for text, reason in zip(left.to_pylist(), why.to_pylist(), strict=True)]

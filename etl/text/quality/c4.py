@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ RULES = (
     Rule("lorem_ipsum", 1, "lorem_ipsum"),
     Rule("javascript_lines", 1, "lines_about_javascript"),
     Rule("curly_brackets", 1, "curly_brackets"),
+    Rule("allow_formulas", 1, ""),  # an exception to the rule before it
     Rule("policy_lines", 1, "lines_about_policies"),
     Rule("min_sentences", 5, "too_few_sentences", is_share=False),
 )
@@ -32,6 +34,9 @@ _OTHER_BREAKS = r"\r\n?|[\v\f\x1c-\x1e\x{85}\x{2028}\x{2029}]"
 _CITATION = r"\[(\p{Nd}*|edit|citation needed)\]"
 _PUNCTUATED = rf"""["'」』{SENTENCE_ENDS}]$|[。！？][”’]$|{UNMARKED_SENTENCE}$"""
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+# A formula has no space just inside its dollar signs, and its second sign does not begin a variable, as in PHP.
+_BETWEEN_DOLLARS = re.compile(r"\$\$(?:\\.|[^$\\])+\$\$|\$(?!\s)(?:\\.|[^$\\])+(?<!\s)\$(?![A-Za-z0-9_{(])")
+_TEX = re.compile(r"\\(?:[a-zA-Z]{2}|\{)|[_^] ?\{|\{[,=]\}")
 #: What a line holds, in any letter case, in the order of the rules. True where that rejects the whole text.
 _PHRASES = (
     ("lorem_ipsum", "lorem ipsum", True),
@@ -123,6 +128,9 @@ class _Lines:
             if limits[rule]:
                 found = np.zeros(len(self.lines), bool)
                 found[suspects] = _match(lines, f"(?i){pattern}")
+                if rule == "curly_brackets" and limits["allow_formulas"]:
+                    doubtful = suspects[found[suspects] & _match(lines, r"\$")]
+                    found[doubtful] = ["{" in _without_formulas(line) for line in self.lines.take(doubtful).to_pylist()]
                 if rejects:
                     fatal |= dict.fromkeys(np.flatnonzero(found & self.staying).tolist(), _REASONS[rule])
                 self._remove(rule, found)
@@ -144,6 +152,11 @@ class _Lines:
 
 def _match(lines: Any, pattern: str) -> Mask:
     return np.asarray(pc.match_substring_regex(lines, pattern))
+
+
+def _without_formulas(line: str) -> str:
+    """C4 takes a curly bracket for a sign of code, and the extractor writes formulas as TeX."""
+    return _BETWEEN_DOLLARS.sub(lambda found: " " if _TEX.search(found[0]) else found[0], line)
 
 
 def _has_longer_word(lines: pa.Array, longest: float) -> Mask:

@@ -42,6 +42,24 @@ def test_the_first_fatal_line_gives_the_reason_and_a_rejected_text_is_unchanged(
     assert clean(*texts)[:2] == ([*texts[:2], PROSE], ["curly_brackets", "lorem_ipsum", None])
 
 
+@pytest.mark.parametrize(
+    ("line", "is_code"),
+    [
+        (r"The energy is $\frac{1}{2}mv^{2}$, and it costs $5 to learn that $x_{1}$ is $a$.", False),
+        (r"$$\int_{0}^{1} x \, dx = \$5$$", False),
+        (r"集合 是 $\{1, 2\}$的 子集", False),
+        (r"Given $x^{2}$, write f(x) { return x; }", True),
+        (r"Between $a$ and \begin{x} lies $b$ here", True),
+        (r'echo "${HOME}/bin_{a,b}:$PATH" now', True),
+        (r'if ($a) { print "\nno$b"; }', True),
+        (r"$(function () { go(/\w+$/) })", True),
+    ],
+)
+def test_the_curly_brackets_of_a_formula_are_no_sign_of_code(line, is_code):
+    assert clean(f"{PROSE}\n{line}")[:2] == ([f"{PROSE}\n{line}"], ["curly_brackets" if is_code else None])
+    assert clean(f"{PROSE}\n{line}", allow_formulas=None)[1] == ["curly_brackets"]
+
+
 def test_sentences_are_counted_inside_lines_in_english_and_chinese():
     five, four = (
         'One is here. "Two?" Three costs 1.5 pounds! Four... goes on. Five',
