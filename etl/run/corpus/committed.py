@@ -180,7 +180,9 @@ class StagedCorpus(Corpus):
         """The partitions that `sort` and then `divide` would give. The size of each slot tells where they begin."""
         current, slotting = self._passes.begin([pipeline]), Slotting.first(_KEY, 1 << 64)
         commit = partial(current.stager.scattered_subsets, add_key, slotting)
-        receipts = current.stage(pipeline, "tokenize", commit, joins=pipeline.is_quick)
+        # A later run may have another engine. The units keep their partitions, which their names tell.
+        joins = bool(current.committed("joined")) or (pipeline.is_quick and not current.committed("tokenize"))
+        receipts = current.stage(pipeline, "joined" if joins else "tokenize", commit, "tokenize", joins=joins)
         staged = self._passes.staged_rows([pipeline], blocks_of(*receipts), are_final=True)
         schema = add_key(empty_table(pipeline.frame), 0).schema
         spans = []

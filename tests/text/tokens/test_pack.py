@@ -1,4 +1,5 @@
 from collections import Counter
+from unittest.mock import Mock
 
 import dask.dataframe as dd
 import pyarrow as pa
@@ -156,3 +157,17 @@ def test_padding_may_be_an_id_that_two_bytes_do_not_hold(tmp_path):
     ids = dd.from_pandas(rows.to_frame(pa.table({"input_ids": [[1, 2], [65_535]]})), npartitions=1)
     etl.write_parquet(pack(ids, 7, end_token_id=9, pad_token_id=-1), tmp_path)
     assert column(tmp_path, "input_ids") == [[1, 2, 9, 65_535, 9, -1, -1]]
+
+
+@pytest.mark.parametrize("engines", [("fastokens", "reference"), ("reference", "fastokens")])
+def test_a_shuffle_of_ids_is_resumed_with_another_engine(tmp_path, small, monkeypatch, engines):
+    docs, out = etl.read(write_jsonl(tmp_path / "a.jsonl", TEXTS), split_size="2KiB"), tmp_path / "out"
+    first, second = (etl.tokenize(shuffle(docs), small.with_engine(name), layout="best-fit") for name in engines)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(passes.Pass, "end", Mock(side_effect=KeyboardInterrupt))
+        etl.write_parquet(first, out)
+    next((out / ".etl/receipts").glob("pass.1.*-0000000.json")).unlink()
+    done = receipts(out, "pass.1.*")
+    assert etl.write_parquet(second, out).rows == etl.write_parquet(first, tmp_path / "whole").rows
+    assert docs.npartitions > 12 and digests(out) == digests(tmp_path / "whole")
+    assert done.items() <= receipts(out, "pass.1.*").items()
