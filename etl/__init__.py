@@ -15,6 +15,7 @@ from etl.base.spelling import for_python
 from etl.base.version import __version__
 
 if TYPE_CHECKING:
+    from etl.base.activity import track
     from etl.base.collate import collate
     from etl.cli.commands.run import run_recipe
     from etl.images.stages import convert_images, fetch_images
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from etl.own.step import step
     from etl.own.where import filter_rows
     from etl.report.page import write_report
-    from etl.run.cluster.connect import cluster
+    from etl.run.cluster.open_cluster import cluster
     from etl.run.graph.kept_rows import kept, rejected
     from etl.run.output import Summary
     from etl.selecting.stage import select
@@ -55,7 +56,7 @@ if TYPE_CHECKING:
 # Imported on first use, since Dask and pandas take a second that `etl --help` does not have.
 _HOMES = {
     "Summary": "run.output.summary",
-    "cluster": "run.cluster.connect",
+    "cluster": "run.cluster.open_cluster",
     "collate": "base.collate",
     "convert_images": "images.stages",
     "count_tokens": "text.tokens.tokenize",
@@ -88,6 +89,7 @@ _HOMES = {
     "step": "own.step",
     "tokenize": "text.tokens.tokenize",
     "tokenize_chats": "text.chat.stage",
+    "track": "base.activity",
     "write_jsonl": "sinks.jsonl",
     "write_megatron": "sinks.megatron",
     "write_parquet": "sinks.parquet",
@@ -95,7 +97,7 @@ _HOMES = {
     "write_shards": "sinks.webdataset",
 }
 
-_WITHOUT_STAGES = ("cluster", "collate", "fit", "kept", "rejected", "reshard", "run_recipe", "write_report")
+_WITHOUT_STAGES = ("cluster", "collate", "fit", "kept", "rejected", "reshard", "run_recipe", "track", "write_report")
 """The functions that are no source, stage or sink."""
 
 __all__ = [
@@ -140,6 +142,7 @@ __all__ = [
     "step",
     "tokenize",
     "tokenize_chats",
+    "track",
     "write_jsonl",
     "write_megatron",
     "write_parquet",

@@ -108,3 +108,17 @@ def small(small_tokenizer):
     from etl.text.tokens.tokenizer import load_tokenizer
 
     return load_tokenizer(small_tokenizer)
+
+
+@pytest.fixture
+def page():
+    """A tab of a real Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    needs(program, "Chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=quiet)
+        yield browser.new_page()
+        browser.close()

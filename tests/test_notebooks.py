@@ -57,3 +57,26 @@ def test_interrupting_a_cell_leaves_a_job_that_resumes(tmp_path):
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)
     assert (manifest(tmp_path / "out")["resumed"], manifest(tmp_path / "out")["rows"]["kept"]) == (True, 200)
+
+
+def test_a_cluster_stays_open_across_cells_and_an_error_names_its_cell(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", documents(20))
+    cells = [
+        "import os, etl, psutil\nold = etl.cluster(workers=1)\n[first] = old.client.run(os.getpid).values()",
+        "cluster = etl.cluster(workers=1)\n[worker] = cluster.client.run(os.getpid).values()\ncluster",
+        "def mark(rows):\n    return rows.assign(pid=os.getpid())\ndef typo(rows):\n    return rows.txet",
+        "etl.write_parquet(etl.step(etl.read('a.jsonl'), typo), 'failed')",
+        "etl.write_parquet(etl.step(etl.read('a.jsonl'), mark, adds={'pid': 'int64'}), 'out')",
+        "import pandas\nassert set(pandas.read_parquet('out')['pid']) == {worker}",
+        "cluster.close()\ncluster.close()\nassert not psutil.pid_exists(worker) and not psutil.pid_exists(first)",
+        "cluster.client",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    NotebookClient(notebook, timeout=200, allow_errors=True).execute(cwd=tmp_path)
+    errors = {n: out.evalue for n, cell in enumerate(notebook.cells) for out in cell.outputs if "evalue" in out}
+    assert list(errors) == [3, 7] and "is closed" in errors[7], errors
+    assert "  Cell In[3], line 4, in typo\n    return rows.txet\n" in errors[3] and "ipykernel" not in errors[3], (
+        errors[3]
+    )
+    for cell in (1, 4):
+        assert any('/etl" target' in out.get("data", {}).get("text/html", "") for out in notebook.cells[cell].outputs)

@@ -74,6 +74,19 @@ class IncompleteError(EtlError):
         self.summary = summary
 
 
+class OwnCodeError(IncompleteError):
+    """The user's own code failed, and the message has its traceback.
+
+    Only the message `without_code` may be stored, since a line of source can hold a key.
+    """
+
+    has_own_traceback = True
+
+    def __init__(self, message: str, summary: Any = None, without_code: str = "") -> None:
+        super().__init__(message, summary)
+        self.without_code = without_code
+
+
 class UnsoundError(EtlError):
     """A fast `engine` disagreed with its reference, so nothing that it produced can be trusted."""
 

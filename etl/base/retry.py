@@ -16,6 +16,7 @@ import tenacity
 from etl.base.errors import EtlError, StorageError, UsageError
 from etl.base.secrets import redact
 from etl.base.spelling import spell
+from etl.base.temporary import without_temporary_paths
 
 T = TypeVar("T")
 ATTEMPTS = 5
@@ -108,7 +109,7 @@ def retried(
     def announce(state: tenacity.RetryCallState) -> None:
         error = state.outcome and state.outcome.exception()
         if is_timeout(error) and state.attempt_number == 1:
-            log.warning("Trying again to %s: %s.", redact(doing, options), _silence())
+            log.warning("Trying again to %s: %s.", redact(without_temporary_paths(doing), options), _silence())
         log.info("Retrying to %s in %.1f s: %s", doing, state.upcoming_sleep, redact(str(error), options))
 
     def is_last(state: tenacity.RetryCallState) -> bool:
@@ -143,7 +144,7 @@ def explained(doing: str, options: Mapping[str, Any] | None = None, source: str 
         elif (status := _status(error)) in _BUSY:
             cause = f"the server answered {status} {HTTPStatus(status).phrase}"
             advice = "Wait, and run the same command again."
-        message = redact(f"Cannot {doing}: {cause.rstrip('.')}. {advice}", options)
+        message = redact(without_temporary_paths(f"Cannot {doing}: {cause.rstrip('.')}. {advice}"), options)
         try:
             raise StorageError(
                 message, writing=doing.startswith("write"), source=source, may_pass=_may_pass(error)

@@ -9,7 +9,7 @@ import functools
 import json
 import shlex
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -92,16 +92,15 @@ def for_python(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        result = _call(_PYTHON, function, *arguments, **keywords)
-        return _entered_by_python(result) if isinstance(result, AbstractContextManager) else result
+        try:
+            return _call(_PYTHON, function, *arguments, **keywords)
+        except Exception as error:
+            # The message has the traceback that matters, and our own calls would bury it.
+            if getattr(error, "has_own_traceback", False):
+                raise error.with_traceback(None) from None
+            raise
 
     return call
-
-
-@contextmanager
-def _entered_by_python(manager: AbstractContextManager[T]) -> Iterator[T]:
-    with ExitStack() as stack:
-        yield _call(_PYTHON, stack.enter_context, manager)
 
 
 def _call(caller: _Caller, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:

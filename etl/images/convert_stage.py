@@ -10,6 +10,7 @@ from typing import Any
 import dask.dataframe as dd
 import pyarrow as pa
 
+from etl.base.activity import track
 from etl.images.convert import RESIZE_RULES, Jpeg, convert
 from etl.images.copies import FINGERPRINT, fingerprints, without_copies
 from etl.images.options import Conversion
@@ -29,6 +30,7 @@ class Convert(Stage):
     resize_rules: int = RESIZE_RULES
 
     name = "convert"
+    tracks_rows = True
 
     def options(self) -> dict[str, Any]:
         options = {**vars(self.conversion), **self.layout.options()}
@@ -70,7 +72,7 @@ class Convert(Stage):
 
     def outcomes(self, table: pa.Table, samples: Sequence[Sample], prepared: Any) -> Sequence[Jpeg | Rejection]:
         outcomes: list[Jpeg | Rejection] = []
-        for sample in samples:
+        for sample in track(samples):
             try:
                 outcomes.append(self.to_jpeg(sample.image()))
             except RowError as error:

@@ -10,6 +10,7 @@ from typing import Any
 import dask.dataframe as dd
 import pyarrow as pa
 
+from etl.base.activity import counting_calls
 from etl.base.errors import IncompleteError, StaleError
 from etl.base.secrets import redact
 from etl.base.spelling import spell
@@ -51,7 +52,7 @@ class FetchAndConvert(Convert, Supervisor):
         return super().samples_of(frame, self.fetch.prepared())
 
     def outcomes(self, table: pa.Table, samples: Sequence[Sample], prepared: Any) -> Sequence[Jpeg | Rejection]:
-        return self.fetch.get(table, samples, self.to_jpeg, prepared) if samples else []
+        return self.fetch.get(table, samples, counting_calls(self.to_jpeg), prepared) if samples else []
 
     @property
     def limits(self) -> dict[str, int]:

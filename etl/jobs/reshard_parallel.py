@@ -84,7 +84,7 @@ def write_certain_shards(run: Run, archives: Archives, stream: ShardStream, star
     starts = [start, *(Position(index, 0) for index in indices[1:])]
     stride = max(1, (stream.fmt.samples_per_shard or 1) // _MARKS_IN_A_SHARD)
     calls = [Call(partial(_census, archives.only(place.archive, place.archive), place, stride)) for place in starts]
-    progress = Progress("count", Totals(), len(calls), visible=run.controls.progress)
+    progress = run.progress(len(calls), label="count", totals=Totals())
     progress.noun = "samples"
 
     certain = CertainCuts(stream.fmt)

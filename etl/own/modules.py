@@ -6,7 +6,6 @@ import ast
 import hashlib
 import importlib.util
 import sys
-import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder
@@ -14,10 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from etl.base.errors import UsageError
+from etl.base.tracebacks import is_library
 
 DYNAMIC_IMPORTS = frozenset(("import_module", "__import__"))
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_PACKAGE_FOLDERS = frozenset(("site-packages", "dist-packages"))
 
 
 @dataclass(frozen=True)
@@ -94,18 +92,6 @@ def imported_names(module: str, level: int, names: Any, package: str | None) -> 
         parents = (package or "").split(".")
         module = ".".join(filter(None, [*parents[: len(parents) - level + 1], module]))
     return [module, *(f"{module}.{name}" for name in names or () if name != "*")] if module else []
-
-
-def is_library(name: str, path: str | None) -> bool:
-    """Whether the module is installed. Anything else is the user's own, also an editable install."""
-    top = name.partition(".")[0]
-    if top == "etl" or path is None:
-        return top == "etl" or top in sys.stdlib_module_names
-    if top == "__main__":
-        return False
-    file = Path(path)
-    is_built_in = path in ("built-in", "frozen")
-    return is_built_in or file.is_relative_to(_STANDARD_LIBRARY) or not _PACKAGE_FOLDERS.isdisjoint(file.parts)
 
 
 def own_specs(name: str, beside: Path | None = None) -> Iterator[ModuleSpec]:

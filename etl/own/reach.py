@@ -20,9 +20,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from etl.base.tracebacks import is_library
 from etl.own import bytecode
 from etl.own.files import Names, is_storage_url
-from etl.own.modules import DYNAMIC_IMPORTS, imported_names, is_library
+from etl.own.modules import DYNAMIC_IMPORTS, imported_names
 
 _ATOMS = (type(None), bool, int, float, complex, type(...), type(NotImplemented))
 _STATELESS = (

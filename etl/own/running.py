@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.util
 import io
+import marshal
 import os
 import sys
 import threading
@@ -16,7 +17,7 @@ from dataclasses import dataclass, field
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -126,8 +127,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Also sends a function under `functools.cache`, which pickle can only look for by its name."""
 
     token = ""
+    """Empty where the pickle is only hashed."""
 
     def reducer_override(self, value: Any) -> Any:
+        if self.token and isinstance(value, CodeType):  # cloudpickle drops the file name, which a traceback needs
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, _CACHED_FUNCTION):
             cached: Any = value
             home = sys.modules.get(cached.__module__) if cached.__module__ != "__main__" else None

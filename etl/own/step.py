@@ -18,7 +18,9 @@ import pyarrow.compute as pc
 from etl.base import rows
 from etl.base.errors import UsageError
 from etl.base.secrets import looks_secret, possible_secrets, public_url
+from etl.base.sizes import plural
 from etl.base.tars.sample_fields import holder_among
+from etl.base.tracebacks import CodeError
 from etl.own import dropping
 from etl.own.fields import typed_columns
 from etl.own.identity import Identity, identify, name_of
@@ -34,10 +36,6 @@ _PARTITIONS = 64
 """Any function may be slow, so even a small input is divided into this many. A large one has more anyway."""
 KEYWORDS = ("adds", "drops", "setup", "version", "untracked", "unchanged", "resources")
 """Those of `step` that are not passed on to the function."""
-
-
-class StepError(Exception):
-    """Stands in for an error whose message held one of the step's options."""
 
 
 def step(
@@ -104,7 +102,9 @@ def step(
     stage = _OwnStep(name, added, tuple(dropped), drops is not None, dict(resources or {}), identity, identity.versions)
     reuse = reuse_of(function, surroundings.modules.values(), list(unadded.columns))
     stage = replace(stage, loads_model=bool(setup or resources), reuse=reuse)
-    return stage.lift(frame, _Call(code, possible_secrets(options)))
+    module = getattr(inspect.unwrap(getattr(function, "func", function)), "__module__", None) or ""
+    package = "" if isinstance(function, FileFunction) else module.partition(".")[0]
+    return stage.lift(frame, _Call(code, possible_secrets(options), name, package))
 
 
 @dataclass(frozen=True)
@@ -113,18 +113,29 @@ class _Call:
 
     code: Code
     secrets: dict[str, str] = field(repr=False)
+    title: str
+    package: str
+    """That of the function, whose calls a traceback shows even if it is installed."""
 
     def __call__(self, live: pd.DataFrame, versions: Mapping[tuple[str, str], Any]) -> Any:
+        given = _rows_in_words(live)  # before the function can change them
         try:
             return self.code(live, versions)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            sources = {module.path: module.text for module in self.code.surroundings.modules.values() if module.path}
+            found = replace(CodeError.of(error, sources, self.package), step=f"the step {self.title}", rows=given)
+            found = found.with_texts(self._without_options)
             told = "".join(traceback.format_exception(error))
-            if not any(secret in told for secret in self.secrets):
+            if isinstance(error, Exception) and not any(secret in told for secret in self.secrets):
+                found.attach_to(error)
                 raise
-            message = public_url(f"{type(error).__name__}: {error}")
+        raise found
+
+    def _without_options(self, text: str) -> str:
+        text = public_url(text)
         for secret, option in self.secrets.items():
-            message = message.replace(secret, f"<{option}>")
-        raise StepError(message)
+            text = text.replace(secret, f"<{option}>")
+        return text
 
     def without_secrets(self, table: pa.Table) -> pa.Table:
         """For a function that gives an error's message as the detail of a rejected row."""
@@ -275,6 +286,20 @@ class _OwnStep(Stage):
             return after
         both = pa.chunked_array([*after.chunks, *before.chunks], column.type)
         return both.take(np.where(places < 0, len(after) + np.arange(len(places)), places))
+
+
+def _rows_in_words(live: pd.DataFrame) -> str:
+    """Their number, and where the first and the last were read. Positions are those that `etl rejects` gives."""
+    count = plural(len(live), "row")
+    ends = [(live[rows.SOURCE].iloc[at], live[rows.POSITION].iloc[at]) for at in (0, -1)] if len(live) else []
+    if not ends or any(pd.isna(value) for end in ends for value in end):
+        return count
+    (first, start), (last, stop) = ends
+    if len(live) == 1:
+        return f"the row at position {start} of {first}"
+    if live[rows.SOURCE].nunique() == 1:
+        return f"{count} of {first}, at positions {live[rows.POSITION].min()} to {live[rows.POSITION].max()}"
+    return f"{count}, from position {start} of {first} to position {stop} of {last}"
 
 
 def _check_call(function: Any, name: str, setup: Any, options: Mapping[str, Any]) -> None:

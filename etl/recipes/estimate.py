@@ -19,10 +19,11 @@ import pyarrow.parquet as pq
 from msgspec import Struct, structs
 
 from etl.base import rows
-from etl.base.errors import InputError
+from etl.base.errors import EtlError, InputError, OwnCodeError
 from etl.base.results import CLEAN, MIX, SOURCES, in_mix
 from etl.base.sizes import MIB, format_count, format_size, plural
 from etl.base.storage import Location
+from etl.base.tracebacks import code_error_of
 from etl.own.where import filter_rows
 from etl.recipes.cleaning_steps import AcrossSourcesStep, SourceStep
 from etl.recipes.mix_steps import TextDrawStep
@@ -188,7 +189,12 @@ def _with_share(estimate: Estimate, mix: Mix, part: Part) -> Estimate:
 
 def _computed(frame: dd.DataFrame) -> pa.Table:
     with dask.config.set({"dataframe.shuffle.method": "tasks"}):
-        return rows.to_table(Pipeline.of(frame).frame.compute(scheduler="sync"))
+        try:
+            return rows.to_table(Pipeline.of(frame).frame.compute(scheduler="sync"))
+        except Exception as error:
+            if isinstance(error, EtlError) or not (found := code_error_of(error)):
+                raise
+            raise OwnCodeError(f"On a sample of the rows, {found.step} failed:\n\n{found.traceback()}") from None
 
 
 class _InMemory(Source):

@@ -10,6 +10,7 @@ from typing import Any
 import dask.dataframe as dd
 
 from etl.base.errors import UsageError
+from etl.base.tracebacks import CodeError
 from etl.own.identity import identify
 from etl.own.reuse import OwnCode
 from etl.own.running import FileFunction
@@ -61,7 +62,9 @@ def _check_call(function: FileFunction, arguments: int, keywords: dict[str, Any]
         with surroundings.entered({}):
             module = function.imported()
     except Exception as error:
-        raise UsageError(f"{path} fails with {type(error).__name__}: {error}") from error
+        raised = CodeError.of(error)
+        calls = f"\n\n{raised.traceback().removesuffix(str(raised)).rstrip()}" if raised.has_own_calls else ""
+        raise UsageError(f"{path} fails with {raised}{calls}") from error
     if not callable(found := getattr(module, name, None)):
         raise UsageError(f"{path} has no function {name}.")
     try:

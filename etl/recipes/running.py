@@ -16,7 +16,7 @@ from etl.recipes.shortfall import refuse_if_short, refuse_if_short_in_place, sma
 from etl.recipes.states import state_of
 from etl.recipes.step import Controls, Step
 from etl.recipes.steps import sources_among
-from etl.run.output import Folder, Lease, Summary, audit
+from etl.run.output import Folder, Lease, Summary, audit, following_recipe
 
 log = logging.getLogger("etl")
 
@@ -38,7 +38,12 @@ class Runner:
         for source in sources_among(self.steps) if self._has_cleaning_left() else ():
             if source not in self.steps:
                 refuse_if_short_in_place(source, self.steps, self.controls)
-        for number, step in enumerate(smallest_first(self.steps, sizes), 1):
+        ordered = smallest_first(self.steps, sizes)
+        with following_recipe(self.root, [step.name for step in ordered], self.before):
+            return self._run_all(ordered)
+
+    def _run_all(self, ordered: Sequence[Step]) -> dict[str, Summary]:
+        for number, step in enumerate(ordered, 1):
             try:
                 self._run_one(number, step)
                 if isinstance(step, SourceStep) and self._has_cleaning_left():

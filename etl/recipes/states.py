@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 from etl.base.errors import StaleError
 from etl.base.results import CLEAN, HASHES, SOURCES
 from etl.base.storage import Location
+from etl.base.temporary import standing_for, temporary_folder
 from etl.base.token_columns import IDS
 from etl.recipes.carried import CARRIED
 from etl.recipes.cleaning_steps import AcrossSourcesStep, CleanStep
@@ -27,6 +27,8 @@ from etl.run.driver import RECOGNIZED
 from etl.run.graph import Pipeline
 from etl.run.output import Folder, Summary, audit
 from etl.sinks.usage import with_present_path
+
+_EMPTY = "rehearsed-rows.parquet"
 
 
 def compared(
@@ -106,7 +108,7 @@ def rehearse(steps: Sequence[Step], out: Location, controls: Controls) -> dict[s
                 step.write([], out / step.name, {**_dry(controls), "overwrite": True})
         return sizes
     in_place = [source for source in sources_among(steps) if source not in steps]
-    with tempfile.TemporaryDirectory(prefix="etl-") as folder:
+    with temporary_folder(str(out)) as folder, standing_for(f"/{_EMPTY}", ""):
         empty = Location.of(folder)
         for step in [*in_place, *steps]:
             inputs, place = [empty / name for name in step.after], (empty if step.after else out) / step.name
@@ -126,7 +128,7 @@ def rehearse(steps: Sequence[Step], out: Location, controls: Controls) -> dict[s
                     step.write(inputs, place, {**_dry(controls), "overwrite": True})
                     schemas[step.name] = _written_by(step, schemas)
             Path(folder, step.name).mkdir(parents=True)
-            pq.write_table(schemas[step.name].empty_table(), Path(folder, step.name, "rows.parquet"))
+            pq.write_table(schemas[step.name].empty_table(), Path(folder, step.name, _EMPTY))
     return sizes
 
 

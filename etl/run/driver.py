@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from etl.base.errors import EtlError, OutputError, StorageError
+from etl.base.errors import EtlError, OutputError, OwnCodeError, StorageError
 from etl.base.inputs import InputFile, is_hidden
 from etl.base.own_output import inside_error
 from etl.base.secrets import redact
@@ -20,6 +20,7 @@ from etl.run.output import JOB, Controls, Folder, Job, Outcome, Run, Summary, mo
 from etl.run.output.folder import FAILURE
 from etl.run.output.invalid import Change
 from etl.run.output.lease import Lease
+from etl.run.output.overview import following_job
 from etl.run.output.run import as_stored
 from etl.run.schedule import on_driver
 
@@ -77,19 +78,25 @@ def drive(work: Work, controls: Controls) -> Summary:
             if run.is_finished:
                 run.remember_inputs()
                 return run.finished_summary()
-    with Lease(folder) as lease:
+    with following_job(job.command, str(folder)) as step, Lease(folder) as lease:
         run = Run(folder, job, work.inputs, controls, work.growing, lease)
-        planned = _plan(work, run)
-        if run.is_finished:
-            run.clear_litter()
-            run.remember_inputs()
-            return run.finished_summary()
-        run.start(planned.plan, planned.units)
-        try:
-            return on_driver(run, lambda: run.finish(work.write(run)))
-        except EtlError as error:
-            _save_failure(run, error)
-            raise
+        step.totals = run.totals
+        step.summary = _complete(work, run)
+        return step.summary
+
+
+def _complete(work: Work, run: Run) -> Summary:
+    planned = _plan(work, run)
+    if run.is_finished:
+        run.clear_litter()
+        run.remember_inputs()
+        return run.finished_summary()
+    run.start(planned.plan, planned.units)
+    try:
+        return on_driver(run, lambda: run.finish(work.write(run)))
+    except EtlError as error:
+        _save_failure(run, error)
+        raise
 
 
 def _plan(work: Work, run: Run) -> Planned:
@@ -131,7 +138,8 @@ def _save_failure(run: Run, error: EtlError) -> None:
     """Leave the cause for `etl status`."""
     try:
         run.folder.check_lease()
-        message = redact(" ".join(str(error).split())).encode(errors="replace").decode()
+        told = error.without_code if isinstance(error, OwnCodeError) else str(error)
+        message = redact(" ".join(told.split())).encode(errors="replace").decode()
         run.folder.save(FAILURE, run.folder.scrubbed(message).encode())
     except StorageError as failure:
         log.info("The failure was not saved in the output: %s", failure)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from etl.base.errors import InputError
@@ -17,6 +15,7 @@ from etl.base.options import FileOption, options_of
 from etl.base.sizes import MIB
 from etl.base.spelling import spell
 from etl.base.storage import Entry, Location, Where
+from etl.base.temporary import temporary_file
 
 _BLOCK = 8 * MIB
 
@@ -55,8 +54,7 @@ class PinnedFile(FileOption):
             if self.location.is_local:
                 yield self.location.url
                 return
-            with tempfile.TemporaryDirectory(prefix="etl-") as folder:
-                path = Path(folder, "copy")
+            with temporary_file("copy", str(self.location)) as path:
                 with path.open("wb") as copy:
                     shutil.copyfileobj(file, copy, _BLOCK)
                 yield str(path)

@@ -39,7 +39,7 @@ def done(tmp_path_factory, small_tokenizer):
 
 def test_it_prints_the_dashboard_progress_and_a_summary_and_nothing_else(done):
     _, out, result = done
-    assert re.fullmatch(r"2 workers .* Dashboard: http://127.0.0.1:\d+/status\n(tokenize \d+%: .*\n)+", result.stderr)
+    assert re.fullmatch(r"2 workers .* Dashboard: http://127.0.0.1:\d+/etl\n(tokenize \d+%: .*\n)+", result.stderr)
     assert re.search(r"3,000 read, 2,750 kept, 250 rejected.*rows cut, [\d.]+% padding.*fastokens", result.stdout, re.S)
     assert re.search(r"(?m)^\d{4}-\d\d-\d\d \S+ tokenize complete", (out.parent / "log").read_text())
     assert "read-tokenize-write" in (out.parent / "dask.html").read_text()

@@ -1,31 +1,18 @@
 """The report and the dashboard, in a real browser."""
 
 import io
-import shutil
 import threading
 
 import dask.dataframe as dd
 import pandas as pd
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import etl
 from etl.report import samples
-from tests.support import documents, needs, write_jsonl
+from tests.support import documents, write_jsonl
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>&amp;'
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@pytest.fixture
-def page():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    needs(program, "Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-        yield browser.new_page()
-        browser.close()
 
 
 def opened(page, path):

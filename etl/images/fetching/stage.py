@@ -11,6 +11,7 @@ import dask
 import pyarrow as pa
 
 from etl.base import rows
+from etl.base.activity import counting_calls
 from etl.base.errors import UsageError
 from etl.base.spelling import spell
 from etl.base.storage import Location
@@ -37,6 +38,7 @@ class Fetch(Stage, ABC):
     """False if `max_bytes` is not among its options, because the job records it or an earlier run left it out."""
 
     name = "fetch"
+    tracks_rows = True
 
     @abstractmethod
     def get(
@@ -59,7 +61,7 @@ class Fetch(Stage, ABC):
 
     def apply(self, table: pa.Table, prepared: Any) -> Result:
         samples = self.columns.samples(table)
-        outcomes = self.get(table, samples, bytes, prepared) if samples else []
+        outcomes = self.get(table, samples, counting_calls(bytes), prepared) if samples else []
         images = pa.array([each if isinstance(each, bytes) else None for each in outcomes], pa.large_binary())
         return with_rejections(Result({IMAGE: images}), samples, outcomes)
 

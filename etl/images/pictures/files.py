@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from etl.base.inputs import InputFile
 from etl.base.storage import Entry, Location
 from etl.base.streams.hashes import Hashed, hash_of_listing, hash_of_member
 from etl.base.tars import zips
+from etl.base.temporary import temporary_file
 from etl.images.pictures.listing import is_picture, is_visible, sidecar_names
 
 
@@ -64,8 +64,8 @@ def as_file(album: InputFile, name: str) -> Iterator[Location]:
     if not _is_zipped(album):
         yield place_of(album, name)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Location.of(folder) / name.rpartition("/")[2]
+    with temporary_file(name.rpartition("/")[2], str(place_of(album, name))) as path:
+        copy = Location.of(path.parent) / path.name
         copy.write(read(album, name))
         yield copy
 

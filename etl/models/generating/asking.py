@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 
+from etl.base import activity
 from etl.base.errors import ServiceError
 from etl.models.generating.journal import Journal
 from etl.models.generating.replies import Answer
@@ -40,6 +41,7 @@ class Asker:
         try:
             saved = time.monotonic()
             while not futures.wait([work], _GLANCE).done:
+                activity.reach(len(journal.answers) + arrived.qsize())
                 # A partition ends by waiting for its longest answers. The worker can start another meanwhile.
                 if self._slots.has_room:
                     give_up_thread()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from etl.base import activity
 from etl.models.scoring.model import Scores
 
 log = logging.getLogger("etl")
@@ -29,6 +30,7 @@ class Batcher:
             try:
                 scores.append(forward([inputs[number] for number in batch]))
                 done += len(batch)
+                activity.advance(len(batch))
             except self._out_of_memory:
                 if len(batch) == 1:
                     raise

@@ -9,6 +9,7 @@ from typing import Any
 import dask.dataframe as dd
 import pyarrow as pa
 
+from etl.base import activity
 from etl.base.storage import Where
 from etl.models.scoring.finding import find_model
 from etl.models.scoring.model import Predict
@@ -49,8 +50,11 @@ class ScoreText(Score, TextStage):
         return super().result_schema(self.screen(table))
 
     def apply(self, kept: pa.Table, predict: Predict) -> Result:
-        texts = kept[self.text_column]
-        scores = [self.column_of(predict(batch)) for batch in batches(texts)] if kept.num_rows else []
+        scores, done = [], 0
+        for batch in batches(kept[self.text_column]) if kept.num_rows else ():
+            scores.append(self.column_of(predict(batch)))
+            done += len(batch)
+            activity.reach(done)
         return Result({self.score_column: pa.chunked_array(scores, self.column_type)})
 
 

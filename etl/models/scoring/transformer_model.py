@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from etl.base.errors import InputError, UsageError
 from etl.base.sizes import MIB
 from etl.base.spelling import spell
 from etl.base.storage import Location
+from etl.base.temporary import temporary_folder
 from etl.models.scoring.model import Model, Predict
 from etl.text.pinned import PinnedFile
 
@@ -118,11 +118,11 @@ class Transformer(Model):
                 file.open().close()  # which refuses one that has changed
             yield folder.url
         else:
-            with tempfile.TemporaryDirectory(prefix="etl-") as copy:
+            with temporary_folder(str(folder)) as copy:
                 for file in self.files:
                     with file.local_path() as path:
                         Path(path).rename(Path(copy, file.location.name))
-                yield copy
+                yield str(copy)
 
 
 def _download(repository: str, commit: str, names: Sequence[str]) -> str:

@@ -15,12 +15,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import dask
 from distributed import Adaptive, Client, Status
+from distributed.utils import format_dashboard_link
 
 from etl.base.errors import EtlError, UsageError
 from etl.base.secrets import redact
@@ -37,6 +38,8 @@ _FORWARDED = re.compile(
     r"|OPENAI_API_KEY|ETL_OUTAGE_SECONDS"
 )
 _NODE_SCRATCH = '"${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"'
+_JOB_SCRIPT = re.compile(r"[^\s'\"]*/tmp\w{8}\.sh")
+"""The temporary file that dask-jobqueue submits."""
 _POLL_INTERVAL, _MAX_QUEUE_INTERVAL = 1.0, 30.0
 # A job whose workers have been gone this long is replaced, even if the scheduler still lists it.
 _GRACE = 60.0
@@ -117,6 +120,11 @@ class BatchCluster(Cluster):
         reasons = sorted(set(self._queue.values()) - {"", "None"}) if self._file.type == "slurm" else []
         why = f" ({', '.join(reasons)})" if reasons else ""
         return f"waiting for {plural(len(self._jobs.worker_spec), 'job')} in the {self._file.type} queue{why}"
+
+    def _dask_link(self) -> str:
+        """Dask would name the address that the workers connect to, where the dashboard does not listen."""
+        server = self._jobs.scheduler.http_server
+        return str(format_dashboard_link(server.address, server.port))
 
     def replace_ended_jobs(self) -> None:
         """Replace jobs as they end, until the cluster closes. dask-jobqueue does not."""
@@ -209,7 +217,8 @@ def _job_class(base: Any, refusals: list[str]) -> Any:
             try:
                 await super().start()
             except (RuntimeError, OSError, ValueError) as error:
-                refusals.append(str(error).rpartition("stderr:\n")[2].strip() or " ".join(str(error).split()))
+                said = str(error).rpartition("stderr:\n")[2].strip() or " ".join(str(error).split())
+                refusals.append(_JOB_SCRIPT.sub("the job script", said))
 
         async def _submit_job(self, script: str) -> Any:
             if getattr(self, "use_stdin", False):  # for LSF, dask-jobqueue would send the reason to /dev/null
@@ -246,7 +255,7 @@ def batch_cluster(file: ClusterFile, spill_dir: str | None = None) -> Iterator[B
         except (ValueError, TypeError, RuntimeError) as error:
             raise UsageError(f"{file.name}: {str(error).partition('. Very likely')[0]}") from None
         stack.callback(_remove_keys, jobs)
-        client = stack.enter_context(Client(jobs))
+        client = stack.enter_context(closing(Client(jobs)))
         client.register_plugin(
             Settings({**forwarded(os.environ, bool(arguments["security"])), **machine.WORKER_ENVIRONMENT})
         )

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, Status, performance_report
 
 from etl.base.errors import EtlError, UsageError
-from etl.base.sizes import format_size, parse_size, plural
+from etl.base.sizes import format_size, plural
 from etl.base.spelling import spell
 from etl.base.storage import Location
 from etl.run.cluster import machine
-from etl.run.cluster.cluster_file import checked_resources
-from etl.run.cluster.dashboard import serve_on_first_visit
-from etl.run.cluster.options import ClusterOptions, default_client, one_cluster, requested, use_cluster
+from etl.run.cluster.dashboard.dask_pages import serve_on_first_visit
+from etl.run.cluster.options import ClusterOptions, LazyCluster, default_client, one_cluster, requested
 from etl.run.cluster.workers import Cluster
 
 log = logging.getLogger("etl")
@@ -40,29 +38,10 @@ class _Local(Cluster):
         """These workers have this process's packages and disks."""
 
 
-@contextmanager
-def cluster(
-    file: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-    *,
-    workers: int | None = None,
-    memory_limit: int | str | None = None,
-    spill_dir: str | os.PathLike[str] | None = None,
-    resources: Mapping[str, float] | None = None,
-) -> Iterator[Client]:
-    """Start a cluster for the jobs in this block, and give its Dask client. Its batch jobs end with the block.
-
-    `file` is a cluster file, such as "cluster/slurm.yaml", or its keys as a mapping. Without one the cluster is on
-    this machine, and each worker has the Dask `resources`, such as `{"GPU": 1}`.
-    """
-    options = ClusterOptions(
-        cluster=os.fspath(file) if isinstance(file, os.PathLike) else file,
-        workers=workers,
-        memory_limit=None if memory_limit is None else parse_size(memory_limit),
-        spill_dir=os.fspath(spill_dir) if spill_dir else None,
-        resources=checked_resources(resources),
-    )
-    with use_cluster(options), active_cluster() as started:
-        yield started.client
+def start(request: LazyCluster) -> None:
+    request.started = request.stack.enter_context(_connect(request.options, request.reserved))
+    # A notebook's cells do not share a context, so the client also remembers what it belongs to.
+    request.started.client._etl_request = request
 
 
 @contextmanager
@@ -71,10 +50,11 @@ def active_cluster() -> Iterator[Cluster]:
     with one_cluster():
         lazy = requested()
         if lazy and lazy.started is None:
-            lazy.started = lazy.stack.enter_context(_connect(lazy.options, lazy.reserved))
-        # A notebook's cells do not share a context, so the client also remembers what it belongs to.
+            start(lazy)
         client = lazy.started.client if lazy else default_client()
-        yield getattr(client, "_etl_cluster", None) or Cluster(client)
+        if not hasattr(client, "_etl_cluster"):
+            client._etl_cluster = Cluster(client)
+        yield client._etl_cluster
 
 
 @contextmanager
@@ -110,7 +90,8 @@ def local_client(workers: int, limit: int, options: ClusterOptions | None = None
                 preload=["etl.run.cluster.worker_setup"],
             )
         serve_on_first_visit(local.scheduler)
-        with local, Client(local) as client:
+        # Dask's `with Client()` must end in the context where it began, and a later cell has another.
+        with local, closing(Client(local)) as client:
             yield client
 
 
@@ -122,22 +103,20 @@ def _connect(options: ClusterOptions, reserved: int = 0) -> Iterator[Cluster]:
             from etl.run.cluster.batch import batch_cluster
 
             started = stack.enter_context(batch_cluster(options.batch, options.spill_dir))
-            server = started.client.cluster.scheduler.http_server
-            link = f"http://{server.address}:{server.port}/status"
-            where = f"Submitting to {options.batch.type}. Dashboard on {os.uname().nodename}: {link}"
+            where = f"Submitting to {options.batch.type}. Dashboard on {os.uname().nodename}: {started.link}"
         elif options.scheduler:
             try:
                 started = Cluster(stack.enter_context(Client(options.scheduler, timeout=15)))
             except (OSError, ValueError) as error:
                 raise EtlError(f"Cannot reach a Dask scheduler at {options.scheduler}: {error}") from None
-            where = f"Scheduler {options.scheduler}. Dashboard: {started.client.dashboard_link}"
+            where = f"Scheduler {options.scheduler}. Dashboard: {started.link}"
         else:
             workers, limit = machine.size_cluster(
                 *machine.capacity(), os.environ, options.workers, options.memory_limit, reserved
             )
             client = stack.enter_context(local_client(workers, limit, options))
             started = _Local(client, options.resources or ())
-            where = f"{plural(workers, 'worker')} with {format_size(limit)} each. Dashboard: {client.dashboard_link}"
+            where = f"{plural(workers, 'worker')} with {format_size(limit)} each. Dashboard: {started.link}"
         started.client._etl_cluster = started
         log.info("%s", where, extra={"announce": True})
         if any(isinstance(handler, logging.FileHandler) for handler in log.handlers):

@@ -71,14 +71,26 @@ class LazyCluster:
 
 
 _requested: ContextVar[LazyCluster | None] = ContextVar("etl_cluster", default=None)
-requested = _requested.get
+
+
+def requested() -> LazyCluster | None:
+    """That of the block around this call, or else the cluster that `etl.cluster` has left open."""
+    return _requested.get() or getattr(default_client(), "_etl_request", None)
+
+
+@contextmanager
+def using(request: LazyCluster) -> Iterator[None]:
+    token = _requested.set(request)
+    try:
+        yield
+    finally:
+        _requested.reset(token)
 
 
 @contextmanager
 def use_cluster(options: ClusterOptions) -> Iterator[None]:
     """Run the jobs in this block on the cluster that `options` describe."""
-    with ExitStack() as stack:
-        stack.callback(_requested.reset, _requested.set(LazyCluster(options, stack)))
+    with ExitStack() as stack, using(LazyCluster(options, stack)):
         yield
 
 

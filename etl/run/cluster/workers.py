@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from distributed import Client
@@ -13,7 +15,10 @@ from distributed import Client
 from etl.base.errors import EtlError
 from etl.base.storage import Location
 from etl.run.cluster import gpus
+from etl.run.cluster.dashboard import page
 from etl.run.cluster.worker_setup import inspector, own_versions, unseen
+from etl.run.output import displays
+from etl.run.output.overview import Overview
 
 log = logging.getLogger("etl")
 
@@ -29,6 +34,23 @@ class Cluster:
         self._stalled_since: dict[str, float] = {}
         self._dropped: set[str] = set()
         self._unchecked: set[str] = set()
+        self._has_printed_link = False
+
+    @cached_property
+    def link(self) -> str:
+        """The address of the `/etl` page. Asking for it puts the page on the scheduler's web server."""
+        return page.link_beside(self._dask_link(), self._ask(page.installer()))
+
+    def show(self, overview: Overview, prints_link: bool) -> None:
+        """Have the page show `overview` until that ends."""
+        link = self.link
+        if overview.shown_on is not self.client:
+            overview.shown_on = self.client
+            overview.on_end.enter_context(page.publishing(overview, self.client))
+        # The command has logged the link, and a notebook's progress bar has it.
+        if prints_link and not (self._has_printed_link or log.isEnabledFor(logging.INFO) or displays.in_notebook()):
+            self._has_printed_link = True
+            print(f"Dashboard: {link}", file=sys.stderr, flush=True)
 
     def tend(self) -> dict[str, int]:
         """Replace lost workers where that is our task, and give the threads of each worker that is there now."""
@@ -99,6 +121,9 @@ class Cluster:
                     "Keep inputs and output on storage that every node shares."
                 )
         self._unchecked.difference_update(asked)
+
+    def _dask_link(self) -> str:
+        return str(self.client.dashboard_link)
 
     def _threads(self) -> dict[str, int]:
         with _reaching_scheduler():

@@ -26,6 +26,7 @@ from etl.run.graph.result import Result
 from etl.run.graph.stage import Stage, empty_table
 from etl.run.graph.tables import TO, Exchange, schema_of
 from etl.run.output import Receipt
+from etl.run.output.overview import current_step
 from etl.run.output.states import Block, blocks_of
 from etl.run.output.upgrade import has_begun_plain_shuffle
 from etl.run.partitions.budget import Share
@@ -80,6 +81,7 @@ class StagedCorpus(Corpus):
         drawn_from = pipeline.shuffle_before_drawing() if drawn.seed is None else None
 
         def build(stage: Any, frame: dd.DataFrame) -> dd.DataFrame:
+            current_step().begin_part(stage.name)
             is_free = not has_begun_plain_shuffle(passes.run.job, passes.run.receipts, passes.count + 1)
             if is_free and stage is put_off:
                 self._put_off = stage

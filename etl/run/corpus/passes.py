@@ -29,7 +29,7 @@ from etl.run.output import Receipt, Run, Superseded, Totals, upgrade
 from etl.run.output.invalid import BlocksChecked, PassChanged
 from etl.run.output.states import Block, PassEnd, blocks_of, digest_of, pass_end, pass_prefix
 from etl.run.partitions.budget import Budget
-from etl.run.partitions.draw import DrawInput, Target, draw
+from etl.run.partitions.draw import DrawInput, Target, add_to_mix, draw
 from etl.run.partitions.tasks import TAP_UNIT, PartitionTasks
 from etl.run.schedule import Pace
 
@@ -188,6 +188,9 @@ class Pass:
             name = partial(self._unit, _GATHER)
             target = Target(f"{self._prefix}{_GATHER}-", name, commit, lambda _, receipt: run.record(receipt))
             receipts = draw(run, inputs, tasks_of_inputs, limit, budget.measure, target, "draw")
+        else:
+            for receipt in receipts:
+                add_to_mix(receipt, [each.share for each in inputs], budget.measure)
         self._needed.update(receipt.unit for receipt in receipts)
         return receipts
 

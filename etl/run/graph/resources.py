@@ -6,20 +6,23 @@ So it still keeps the whole account of its rows, and a retry of it repeats every
 
 from __future__ import annotations
 
+import operator
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from etl.base import activity
 from etl.base.spelling import for_caller
+from etl.base.tracebacks import CodeError, result_or_code_error
 from etl.run.graph.result import Result
-from etl.run.graph.running import give_up_thread
+from etl.run.graph.running import give_up_thread, this_worker
 
 _PRIORITY = 2**41
 """Above that of every task which reads, since such a task is waiting with its partition in memory."""
@@ -64,15 +67,17 @@ def with_resources(
         client = get_client()
     suffix = uuid.uuid4().hex
     # Each slice of a column would be pickled with the whole column.
-    work = _Work(for_caller(apply), kept.combine_chunks())
+    work = _Work(for_caller(apply), kept.combine_chunks(), replace(activity.current()))
     # The rows stay on this worker until the other fetches them, and never pass through the scheduler.
     [here] = client.scatter({f"rows-{suffix}": work}).values()
-    done = client.submit(_run, here, key=f"{label}-{suffix}", resources=dict(resources), priority=_PRIORITY)
+    done = client.submit(operator.call, here, key=f"{label}-{suffix}", resources=dict(resources), priority=_PRIORITY)
     try:
-        result: Result = done.result()
+        result: Result | CodeError = done.result()
     finally:
         done.release()
         here.release()
+    if isinstance(result, CodeError):
+        raise result
     return result
 
 
@@ -80,11 +85,13 @@ def with_resources(
 class _Work:
     apply: Callable[[pa.Table], Result]
     kept: pa.Table
+    doing: activity.Activity
+    """Of the task that handed it over, in whose name it reports."""
 
     def __sizeof__(self) -> int:
         """What Dask weighs when it decides where the work runs."""
         return int(self.kept.get_total_buffer_size())
 
-
-def _run(work: _Work) -> Result:
-    return work.apply(work.kept)
+    def __call__(self) -> Any:
+        with activity.reporting(self.doing, this_worker()):
+            return result_or_code_error(self.apply, self.kept)

@@ -16,7 +16,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
-from etl.base import counters, rows
+from etl.base import activity, counters, rows
 from etl.base.errors import InputError, UsageError
 from etl.base.options import stored_options
 from etl.base.spelling import for_python
@@ -56,6 +56,8 @@ class Stage:
     """True if it is so quick and certain that a later pass runs it again, and does not read a staged copy."""
     is_slow: ClassVar[bool] = False
     """True if a recipe should store what `apply` gives for each row. That must not depend on the other rows."""
+    tracks_rows: ClassVar[bool] = False
+    """True if `apply` takes long and loops with `etl.track`, so that the job's progress should move with it."""
     clean_order: ClassVar[float | None] = None
     """Makes it a stage of `etl clean`, where lower numbers run first. Its options become flags and recipe keys."""
 
@@ -137,6 +139,7 @@ def applied(stage: Stage, table: pa.Table, apply: Callable[[pa.Table], Result]) 
         table = stage.screen(table)
     wanted = {*stage.reads, *rows.STATUS.names, rows.SPLIT} if isinstance(stage, ReadsColumns) else table.column_names
     kept = kept_rows_of(table.select([name for name in table.column_names if name in wanted]))
+    activity.current().stage_rows = kept.num_rows
     result = apply(kept)
     if isinstance(stage, Judges):
         result = stage.judge(kept, result)
@@ -145,7 +148,7 @@ def applied(stage: Stage, table: pa.Table, apply: Callable[[pa.Table], Result]) 
     if stage.only_marks and (result.columns or result.drop or result.select is not None):
         raise UsageError(f"The stage {stage.name} changes columns, so its only_marks cannot be True.")
     for name, count in result.counts.items():
-        counters.add(stage.counter_prefix if isinstance(stage, RenamesCounters) else stage.name, name, count)
+        counters.add(title_of(stage), name, count)
     return with_result(table, result, stage.name)
 
 
@@ -169,8 +172,7 @@ class Apply(GraphObject):
         stage = self.stage
         thresholds = stage.thresholds if isinstance(stage, Judges) else ()
         options = {name: value for name, value in stage.options().items() if name not in thresholds}
-        title = stage.counter_prefix if isinstance(stage, RenamesCounters) else stage.name
-        pool = Pool.open(title, options, stage.reuse if isinstance(stage, LimitsReuse) else Reuse())
+        pool = Pool.open(title_of(stage), options, stage.reuse if isinstance(stage, LimitsReuse) else Reuse())
         return Apply(stage, self._example, self._has_tables, pool)
 
     def on(self, frame: dd.DataFrame, *others: Any) -> dd.DataFrame:
@@ -180,6 +182,9 @@ class Apply(GraphObject):
 
     def __call__(self, frame: pd.DataFrame, *others: Any) -> pd.DataFrame:
         table = rows.with_status(rows.to_table(frame))
+        doing = activity.current()
+        doing.enter(title_of(self.stage), is_slow=takes_long(self.stage))
+        doing.partition_rows = doing.partition_rows or table.num_rows
         given = list(map(rows.to_table, others)) if self._has_tables else next(iter(others), None)
         result = rows.to_frame(self._transformed(table, given))
         if not self.stage.merges_rows and len(result) == len(frame) and pd.api.types.is_integer_dtype(frame.index):
@@ -197,6 +202,7 @@ class Apply(GraphObject):
         return applied(stage, table, partial(self._pool.recall, apply) if self._pool else apply)
 
     def _apply(self, given: Any, kept: pa.Table) -> Result:
+        activity.current().stage_rows = kept.num_rows  # the pool may have had the others
         return self.stage.apply(kept, self._prepared(given))
 
     def schema_without_rows(self, table: pa.Table) -> pa.Schema:
@@ -253,6 +259,15 @@ def meta_after(function: Apply | Expand, frame: dd.DataFrame) -> pd.DataFrame:
     else:
         schema = table.schema if stage.only_marks else function.schema_without_rows(table)
     return rows.to_frame(schema.empty_table())
+
+
+def title_of(stage: Stage) -> str:
+    """Its name for the user. A step has that of its function."""
+    return stage.counter_prefix if isinstance(stage, RenamesCounters) else stage.name
+
+
+def takes_long(stage: Stage) -> bool:
+    return stage.is_slow or stage.tracks_rows
 
 
 def resources_of(stage: Stage) -> Mapping[str, float]:

@@ -5,6 +5,7 @@ from etl.run.output.controls import Controls, Restart
 from etl.run.output.folder import ANSWERS, JOB, FileWriter, Folder
 from etl.run.output.invalid import SequenceEnded, Superseded
 from etl.run.output.lease import Lease, refuse_if_held
+from etl.run.output.overview import following_recipe
 from etl.run.output.progress import Progress
 from etl.run.output.records import DataFile, Job, Manifest, Receipt, Rows, Totals
 from etl.run.output.run import Outcome, Run
@@ -32,6 +33,7 @@ __all__ = [
     "Superseded",
     "Totals",
     "audit",
+    "following_recipe",
     "lines_of",
     "refuse_if_held",
     "rerun",

@@ -42,6 +42,7 @@ from etl.run.output.folder import (
 )
 from etl.run.output.invalid import Change, EngineFailed, invalid
 from etl.run.output.lease import Lease
+from etl.run.output.overview import current_step
 from etl.run.output.progress import Progress
 from etl.run.output.records import DataFile, Job, Manifest, Receipt, Totals
 from etl.run.output.summary import Summary, summary_of_manifest, summary_of_totals
@@ -237,8 +238,14 @@ class Run:
         if self._lease:
             self._lease.check()
 
-    def progress(self, total: float | None, done: float = 0, label: str | None = None) -> Progress:
-        return Progress(label or self.job.command, self.totals, total, done, self.controls.progress)
+    def progress(
+        self, total: float | None, done: float = 0, label: str | None = None, totals: Totals | None = None
+    ) -> Progress:
+        """For a pass that begins now. `totals` are for one that commits nothing."""
+        progress = Progress(label or self.job.command, totals or self.totals, total, done, self.controls.progress)
+        step = current_step()
+        step.passes.append((step.part, progress))
+        return progress
 
     def summary(self, status: str = "unfinished", notes: Sequence[str] = ()) -> Summary:
         return summary_of_totals(self.totals, self.job.command, str(self.folder), status, list(notes))

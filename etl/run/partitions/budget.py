@@ -55,6 +55,8 @@ class Share:
     """How often it may be read to reach the amount."""
     draws_rows: bool = False
     """True if the seed also chooses among the rows of a partition."""
+    input: int | None = field(default=None, compare=False)
+    """Its number in the job's mix. None where what is drawn has been counted towards the mix before."""
 
     @property
     def is_everything(self) -> bool:

@@ -23,6 +23,7 @@ from etl.run.graph.accounting import Accounted
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.protocols import Shorten
 from etl.run.output import Receipt, Run, SequenceEnded, Superseded
+from etl.run.output.overview import current_step
 from etl.run.output.states import Drawn
 from etl.run.partitions.budget import Measure, Share, last_rows
 from etl.run.partitions.portions import DrawOrder, Portion
@@ -71,6 +72,12 @@ def draw(
     run_tasks(run, tasks.progress, tasks)
     refuse_failures(run, tasks.failures)
     return [run.receipts[target.name(step)] for step in range(tasks.step)]
+
+
+def add_to_mix(receipt: Receipt, shares: Sequence[Share], measure: Measure) -> None:
+    """Count a unit of a draw towards the mix that the dashboard shows."""
+    if state := receipt.state_as(Drawn):
+        current_step().add_drawn(shares[state.input].input, receipt.counts.get(measure.name, 0))
 
 
 class _Stream:
@@ -170,7 +177,7 @@ class _Draw:
             self._run.invalidate(Superseded([unit]))
             return False
         stream.advance(size)
-        self.progress.advance(size if self._limit else 1)
+        self._count(receipt)
         self.step += 1
         return True
 
@@ -198,6 +205,9 @@ class _Draw:
         task = stream.partitions.task(name, portion.numbers, partial(rows_of, portion), slices=portion.slices)
         self._lanes[task] = set(filter(None, map(stream.partitions.lane, portion.numbers)))
         task.measure = partial(_row_sizes, self._measure)
+        # What a portion adds to a budget is only a guess, and before the first is measured a wild one.
+        expected = min(stream.expected_size(index), stream.share.amount - stream.taken) if stream.index else 0
+        task.weight = expected if self._limit else 1
         self._reads[stream.number, index] = task
         scheduler.submit(task, self._worker_of_lane.get(task.lane or ""))
 
@@ -254,7 +264,11 @@ class _Draw:
             self.failures.append(written.failure)
         elif not any(failure.name < unit for failure in self.failures):
             self._target.accept(unit, written.result)
-            self.progress.advance(self._run.receipts[unit].counts.get(self._measure.name, 0) if self._limit else 1)
+            self._count(self._run.receipts[unit])
+
+    def _count(self, receipt: Receipt) -> None:
+        self.progress.advance(receipt.counts.get(self._measure.name, 0) if self._limit else 1)
+        add_to_mix(receipt, [stream.share for stream in self._streams], self._measure)
 
 
 def _row_sizes(measure: Measure, accounted: Accounted) -> npt.NDArray[np.int64]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from etl.base import rows
+from etl.base import activity, rows
 from etl.base.errors import UsageError
 from etl.base.storage import Location
 from etl.base.streams.hashes import Watched, watching
@@ -25,9 +25,10 @@ from etl.run.graph.plan import weight_of
 from etl.run.graph.protocols import PrefersGpu, Waits
 from etl.run.graph.resources import handing_over
 from etl.run.graph.running import RunningJob, working_for
+from etl.run.graph.sealing import with_sealed_values
 from etl.run.graph.slices import Slice
 from etl.run.graph.source import Splits
-from etl.run.graph.stage import empty_table
+from etl.run.graph.stage import empty_table, takes_long
 from etl.run.graph.taps import Tapped, tapped
 from etl.run.output import Receipt, Run, Superseded
 from etl.run.output.folder import SCRATCH
@@ -60,7 +61,10 @@ class PartitionTasks:
         self._graph = self._compile(pipeline)
         empty, job = empty_table(pipeline.frame), RunningJob(run.folder, run.controls.skip)
         sliceable = pipeline.sliceable_read if self._graph.reads_in_its_tasks else None
-        self._reader = _Reader(pipeline.has_input_rows, empty, job, bool(self._resources), sliceable)
+        slow = sum(map(takes_long, pipeline.stages))
+        # A pass over summaries or signatures has no source, and its rows are not the job's.
+        reports = pipeline.has_input_rows and bool(pipeline.sources)
+        self._reader = _Reader(pipeline.has_input_rows, empty, job, bool(self._resources), sliceable, slow, reports)
         partitions = pipeline.splits or [()] * len(self._graph)
         self.weights = list(map(weight_of, partitions))
         self.splits: Sequence[Splits] = [()] * len(partitions) if self._is_staged else partitions
@@ -96,8 +100,9 @@ class PartitionTasks:
             return
         # Dask's own tasks before a shuffle of the user's cannot hand work over, so they hold the resources throughout.
         resources = None if self._graph.is_independent else self._resources or None
+        upstream = with_sealed_values(self._graph.upstream()) if self._graph.is_independent else self._graph.upstream()
         with active_cluster() as cluster:
-            started = cluster.client.get(self._graph.upstream(), keys, sync=False, resources=resources)
+            started = cluster.client.get(upstream, keys, sync=False, resources=resources)
         futures = dict(zip(keys, started, strict=True))
         if self._graph.is_independent:
             self._shared = futures
@@ -219,7 +224,7 @@ class PartitionTasks:
         if not self._run.may_lose(lost):
             return False
         cause = str(Failure(name, ", ".join(lost), failure.error))
-        log.info("Skipped: %s", cause)
+        log.info("Skipped: %s", self._run.folder.scrubbed(cause))
         self._losses[number] = Loss((*loss.causes, cause), loss.files.union(lost), is_whole=lost == files)
         return True
 
@@ -241,6 +246,8 @@ class _Reader:
     needs_resources: bool
     sliceable_read: str | None
     """Without it, the stages work on a whole partition, and a slice is taken of their result."""
+    slow_stages: int
+    reports_rows: bool
 
     def __call__(
         self,
@@ -252,6 +259,8 @@ class _Reader:
     ) -> Any:
         """`trail` gets the number of each partition as it begins, since a worker that dies can tell nothing."""
         known = dict(zip(keys, values, strict=True))
+        doing = activity.current()
+        doing.partitions, doing.slow_stages, doing.counts_rows = len(work), self.slow_stages, self.reports_rows
 
         def partitions() -> Iterator[Accounted]:
             for each in work:
@@ -269,9 +278,11 @@ class _Reader:
         number, task, loss, splits, part = work
         slices = {self.sliceable_read: part} if part and self.sliceable_read else {}
         read = {split.file.name: split for split in splits if split.file.name not in loss.files}
+        activity.current().begin_partition(number)
         with watching((Watched.of(split.file) for split in read.values()), str(self.job.folder.lease)) as watch:
             accounted = account_for(task, values, number, loss, self.counts_rows, slices)
             reads = {name: watch.take(s.file.location.url, continues=s.sequential) for name, s in read.items()}
         if part and not slices:
             accounted = accounted.within(part)
+        activity.current().end_partition(accounted.count + accounted.rejected.num_rows)
         return replace(accounted, reads=reads)

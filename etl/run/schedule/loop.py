@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import Protocol
 
 from etl.base.errors import FrontTooShort, StorageError, UnsoundError
 from etl.run.output import Progress, Run
+from etl.run.output.overview import current_overview
 from etl.run.schedule.scheduler import Scheduler
 from etl.run.schedule.tasks import Ended
 
@@ -21,7 +23,11 @@ class Tasks(Protocol):
 def run_tasks(run: Run, progress: Progress, tasks: Tasks) -> None:
     from etl.run.cluster.connect import active_cluster
 
-    with active_cluster() as cluster, progress:
+    with active_cluster() as cluster, ExitStack() as stack:
+        if overview := current_overview():
+            cluster.show(overview, prints_link=progress.visible)
+            progress.link = cluster.link
+        stack.enter_context(progress)
         scheduler = Scheduler(cluster, run, progress)
         try:
             while tasks.advance(scheduler):

@@ -42,7 +42,7 @@ class Policy:
     def failed(self, task: Task, error: BaseException, was_alone: bool) -> Next | Failure:
         """What to do next, or the failure that stands. It waits while storage is away."""
         failure = Failure(task.name, task.covers, error)
-        log.info("Failed: %s", failure)
+        log.info("Failed: %s", self._run.folder.scrubbed(str(failure)))
         if isinstance(error, ServiceError):
             advice = "No row is blamed, and finished work is kept for the next run."
             raise IncompleteError(f"{error} {advice}", self._run.summary()) from error

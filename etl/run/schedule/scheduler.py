@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import logging
-import pickle
+import operator
 import queue
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from etl.base.activity import Activity, reporting
 from etl.base.errors import UnsoundError, UsageError
 from etl.base.sizes import format_seconds
 from etl.base.spelling import for_caller
+from etl.base.tracebacks import CodeError, code_error_of, result_or_code_error
 from etl.run.output import Progress, Run
 from etl.run.schedule.policy import Next, Policy
 from etl.run.schedule.tasks import Call, Ended, Failure, Task, WorkerDied
@@ -44,6 +47,11 @@ class _Attempt:
     began: float
     fetch_timeout: float = 5
 
+    @property
+    def working_key(self) -> str:
+        """Of the Dask task that does the work."""
+        return str((self.kept or self.future).key)
+
 
 class Scheduler:
     """Takes tasks, and hands each back once: when it has succeeded, or when its failure stands."""
@@ -66,6 +74,7 @@ class Scheduler:
             time.sleep(0.2)
             self._look()
         self.cancel()
+        progress.restart_clock()
 
     def __len__(self) -> int:
         return len(self._attempts) + len(self._held) + len(self._suspects)
@@ -129,15 +138,18 @@ class Scheduler:
             future = self._send("count", _apply_with_address, Call(task.measure, [kept]), urgent=True)
         else:
             future = self._send(task.label, _apply_with_address, call, task.urgent, **placing)
-        self._attempts[future.key] = _Attempt(task, future, kept, worker, alone, time.monotonic())
+        attempt = self._attempts[future.key] = _Attempt(task, future, kept, worker, alone, time.monotonic())
+        self._progress.task_began(attempt.working_key, task.weight)
         # The key, not the future, so that the callback's thread keeps no result alive.
         future.add_done_callback(lambda ended: self._done.put(ended.key))
 
     def _send(self, label: str, runner: Callable[..., Any], call: Call, urgent: bool, **placing: Any) -> Any:
+        from etl.run.graph.sealing import sealed
+
         self._submitted += 1
         return self._client.submit(
-            runner,
-            _Sealed(for_caller(call.function)),
+            operator.call,
+            sealed(partial(runner, for_caller(call.function))),
             *call.futures,
             # Dask shows what precedes the hash. A fresh key keeps an old result from standing in for this attempt.
             key=f"{label}-{uuid.uuid4().hex}",
@@ -170,9 +182,12 @@ class Scheduler:
                 attempt.fetch_timeout *= 2
                 self._done.put(future.key)
                 return None
-            del self._attempts[future.key]
-            return self._after_failure(attempt, WorkerDied() if isinstance(error, KilledWorker) else error)
-        del self._attempts[future.key]
+            self._forget(attempt)
+            cause = WorkerDied() if isinstance(error, KilledWorker) else code_error_of(error) or error
+            return self._after_failure(attempt, cause)
+        self._forget(attempt)
+        if isinstance(result, CodeError):
+            return self._after_failure(attempt, result)
         self._last_ended = time.monotonic()
         self._policy.succeeded(task)
         if task.on_success:
@@ -182,6 +197,7 @@ class Scheduler:
     def _after_failure(self, attempt: _Attempt, error: BaseException) -> Ended | None:
         verdict = self._policy.failed(attempt.task, error, attempt.alone)
         if isinstance(verdict, Failure):
+            self._progress.units_failed += 1
             return Ended(attempt.task, failure=verdict)
         if verdict is Next.RETRY_ALONE:
             self._suspects.append(attempt.task)
@@ -189,9 +205,13 @@ class Scheduler:
             self.submit(attempt.task)
         return None
 
+    def _forget(self, attempt: _Attempt) -> None:
+        del self._attempts[attempt.future.key]
+        self._progress.task_ended(attempt.working_key)
+
     def _abandon(self, attempts: list[_Attempt]) -> None:
         for attempt in attempts:
-            del self._attempts[attempt.future.key]
+            self._forget(attempt)
         if attempts and self._client.status == "running":
             self._client.cancel([future for each in attempts for future in (each.future, each.kept) if future])
 
@@ -244,23 +264,16 @@ class Scheduler:
         self._progress.status = status
 
 
-class _Sealed:
-    """Hides a function from Dask, which would search it for tasks, and unpickle and pickle it on the scheduler."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        from distributed.protocol.pickle import dumps
-
-        self._pickled = dumps(function)
-
-    def __call__(self, *values: Any) -> Any:
-        return pickle.loads(self._pickled)(*values)
-
-
-def _apply(function: _Sealed, *values: Any) -> Any:
-    return function(*values)
-
-
-def _apply_with_address(function: _Sealed, *values: Any) -> tuple[Any, str]:
+def _apply(function: Callable[..., Any], *values: Any) -> Any:
     from distributed import get_worker
 
-    return function(*values), get_worker().address
+    worker = get_worker()
+    key = worker.get_current_task()
+    with reporting(Activity(key, stage=key.rpartition("-")[0]), worker):
+        return result_or_code_error(function, *values)
+
+
+def _apply_with_address(function: Callable[..., Any], *values: Any) -> tuple[Any, str]:
+    from distributed import get_worker
+
+    return _apply(function, *values), get_worker().address

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from etl.base.errors import EtlError, IncompleteError, StorageError
+from etl.base.errors import EtlError, StorageError
 from etl.base.secrets import redact
-from etl.base.sizes import plural
 from etl.base.spelling import spell
-from etl.run.output import Run
+from etl.base.temporary import without_temporary_paths
+from etl.base.tracebacks import CodeError
 
-_FAILURES_SHOWN = 10
+_LONGEST_FILES = 300
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Task:
     covers: str = ""
     """Its input, in words for a message."""
     weight: float = 1
+    """What it adds to the progress of its pass."""
     lane: str | None = None
     """Tasks of one lane are cheapest when the same worker runs them in order."""
     urgent: bool = False
@@ -66,12 +67,22 @@ class Failure:
         return redact(f"{where}: {self.cause}")
 
     @property
+    def files(self) -> str:
+        """For a message. The manifest and the log get the name of every file."""
+        return self.covers if len(self.covers) < _LONGEST_FILES else f"{self.covers[:_LONGEST_FILES]}..."
+
+    @property
+    def place(self) -> str:
+        return redact(f"{self.name} ({self.files})" if self.covers else self.name)
+
+    @property
     def cause(self) -> str:
         if isinstance(self.error, WorkerDied):
             return f"Its worker died each time. If memory ran out, raise {spell('memory_limit')}."
         if isinstance(self.error, OSError) and self.error.errno == errno.ENOSPC:
             return f"A worker's temporary files filled its disk. Name a larger one with {spell('spill_dir')}."
-        return str(self.error) if isinstance(self.error, EtlError) else f"{type(self.error).__name__}: {self.error}"
+        kind = "" if isinstance(self.error, EtlError | CodeError) else f"{type(self.error).__name__}: "
+        return redact(without_temporary_paths(f"{kind}{self.error}"))
 
     @property
     def blamed_file(self) -> str | None:
@@ -80,10 +91,6 @@ class Failure:
     @property
     def is_of_writing(self) -> bool:
         return isinstance(self.error, StorageError) and self.error.writing
-
-    def briefly(self) -> str:
-        """For a message. The manifest and the log get the name of every file."""
-        return str(replace(self, covers=self.covers if len(self.covers) < 300 else f"{self.covers[:300]}..."))
 
 
 @dataclass(frozen=True)
@@ -96,20 +103,3 @@ class Ended:
     worker: str | None = None
     future: Any = None
     """For a task with a `measure`, the result on its worker."""
-
-
-def refuse_failures(run: Run, failures: Sequence[Failure]) -> None:
-    """Raise the error that ends a job whose units failed, if any did."""
-    if not failures:
-        return
-    failures = sorted(failures, key=lambda failure: failure.name)
-    lines = [f"{plural(len(failures), 'unit')} failed:", *(f"  {one.briefly()}" for one in failures[:_FAILURES_SHOWN])]
-    if len(failures) > _FAILURES_SHOWN:
-        lines.append(f"  and {len(failures) - _FAILURES_SHOWN:,} more, which {spell('log_file')} lists")
-    skipping = (
-        f", or add {spell('skip', True)} to accept the loss"
-        if all(failure.is_skippable for failure in failures)
-        else ""
-    )
-    lines.append(f"Finished work is kept. Fix the cause and run the same command again{skipping}.")
-    raise IncompleteError("\n".join(lines), run.summary()) from failures[0].error

@@ -6,10 +6,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from etl.base.tracebacks import CodeError
 from etl.run.output import Receipt, Run
+from etl.run.schedule.failures import kind_of, refuse_failures
 from etl.run.schedule.loop import run_tasks
 from etl.run.schedule.scheduler import TASKS_PER_THREAD, Scheduler
-from etl.run.schedule.tasks import Ended, Failure, Task, refuse_failures
+from etl.run.schedule.tasks import Ended, Failure, Task
+
+_HOPELESS = 8
+"""If so many units fail on the same line of the user's code before any succeeds, no further one is started."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ def run_units(
         return
     total = sum(unit.weight for unit in units)
     progress = run.progress(total, total - sum(unit.weight for unit in missing), label)
+    progress.units, progress.units_done = len(units), len(units) - len(missing)
     pace = pace or Pace()
 
     def record(ended: Ended) -> None:
@@ -42,7 +48,7 @@ def run_units(
 
     tasks = InAnyOrder(missing, record, len(missing) if at_once else pace.tasks_per_thread)
     run_tasks(run, progress, tasks)
-    refuse_failures(run, tasks.failures)
+    refuse_failures(run, tasks.failures, tasks.untried)
 
 
 class InAnyOrder:
@@ -55,9 +61,13 @@ class InAnyOrder:
         self._lanes, self._on_success = Lanes(tasks), on_success
         self._tasks_per_thread = max(tasks_per_thread, TASKS_PER_THREAD)
         self._latest: Ended | None = None
+        self._has_succeeded = False
+        self.untried = 0
 
     def advance(self, scheduler: Scheduler) -> bool:
         latest, self._latest = self._latest, None
+        if self._is_hopeless:
+            self.untried, self._lanes = self.untried + len(self._lanes), Lanes(())
         if latest and latest.task.lane and self._lanes:
             scheduler.submit(self._lanes.take(latest.task.lane), latest.worker)
         while self._lanes and len(scheduler) < scheduler.threads * self._tasks_per_thread:
@@ -69,7 +79,14 @@ class InAnyOrder:
             self.failures.append(ended.failure)
         else:
             self._on_success(ended)
-            self._latest = ended
+            self._latest, self._has_succeeded = ended, True
+
+    @property
+    def _is_hopeless(self) -> bool:
+        if self._has_succeeded or len(self.failures) < _HOPELESS:
+            return False
+        first = self.failures[:_HOPELESS]
+        return isinstance(first[0].error, CodeError) and len(set(map(kind_of, first))) == 1
 
 
 class Lanes:
@@ -84,6 +101,9 @@ class Lanes:
 
     def __bool__(self) -> bool:
         return bool(self._fresh or self._begun)
+
+    def __len__(self) -> int:
+        return sum(map(len, (*self._fresh, *self._begun.values())))
 
     def take(self, lane: str | None = None) -> Task:
         if lane in self._begun:

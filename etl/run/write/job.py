@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ from etl.run.graph.result import Result
 from etl.run.graph.stage import Stage, empty_table, with_rejected_rows
 from etl.run.output import JOB, Controls, Folder, Job, Outcome, Run, Summary, Superseded
 from etl.run.output.invalid import Change, InputsChanged, LossesAreRetried
+from etl.run.output.overview import Drawing, StepProgress, current_step
 from etl.run.output.upgrade import draws_whole_partitions
 from etl.run.partitions.budget import Budget, Share
 from etl.run.partitions.draw import DrawInput
@@ -206,6 +208,7 @@ class FrameJob(Work):
             if source:
                 made.pipelines[number] = pipelines[number].reading(source, plan.partitions)
         *earlier, last = self.phases(run)
+        step = self._announce(earlier)
         for phase in earlier:
             match phase:
                 case RunCorpusStages(number, share):
@@ -219,6 +222,7 @@ class FrameJob(Work):
                     corpus = StagedCorpus(passes, None, has_budget=False)
                     made.pipelines, made.gathered = [corpus.resolve(joined)], None
                 case Gather(shares, limit):
+                    step.begin_part(self._gathering)
                     cut, is_last = self.outline.cut, phase is earlier[-1]
                     prepare = _for_any_partition(cut.prepare) if isinstance(cut, Evenly) and is_last else None
                     inputs = self.draw_inputs(run, made, shares)
@@ -226,7 +230,30 @@ class FrameJob(Work):
         assert isinstance(last, DrawIntoParts | Write)
         if isinstance(last, Write):  # any draw is over, so a shortfall is known before a file is written
             self.refuse_short_inputs(run, made)
+        step.begin_part("write")
         return made, self.write_files(run, made, last)
+
+    @property
+    def _gathering(self) -> str:
+        return "draw" if self.outline.is_drawn else "gather"
+
+    def _announce(self, phases: Sequence[Phase]) -> StepProgress:
+        """Tell the dashboard what lies ahead, and what each input is to give."""
+        step, budget, ahead = current_step(), self.budget, list[str]()
+        for phase in phases:
+            match phase:
+                case RunCorpusStages(number):
+                    ahead += [stage.name for stage in self.pipelines[number].before(JoinInputs).wide_stages]
+                case RunJoinedStages():
+                    names = [stage.name for stage in self.pipelines[0].wide_stages]
+                    ahead += names[names.index(JoinInputs.name) + 1 :]
+                case Gather():
+                    ahead.append(self._gathering)
+        step.parts_ahead, step.measure = [*ahead, "write"], budget.measure.name
+        if budget.limit:
+            inputs = zip(map(identity.name_of, self.pipelines), budget.fractions(len(self.pipelines)), strict=True)
+            step.mix = [Drawing(name, math.ceil(budget.limit * fraction)) for name, fraction in inputs]
+        return step
 
     def _with_notes(self, run: Run, pipelines: Sequence[Pipeline], made: JobRows, written: Outcome) -> Outcome:
         drawn = outcome.of_budget(run, self.budget, list(map(identity.name_of, pipelines)), made.passes.drawn)

@@ -111,7 +111,8 @@ class Outline:
     def phases(self, *, joins_drawn_partitions: bool = False, is_planned_in_draw_order: bool = False) -> list[Phase]:
         """`joins_drawn_partitions` asks for parts that are larger than one partition."""
         phases: list[Phase] = []
-        shares, limit = self._shares(is_planned_in_draw_order), self.budget.limit
+        shares = [replace(share, input=number) for number, share in enumerate(self._shares(is_planned_in_draw_order))]
+        limit = self.budget.limit
         is_joined = any(chain.is_joined for chain in self.chains)
         for number, (chain, amount) in enumerate(zip(self.chains, self._exact_amounts(), strict=True)):
             if chain.merges_rows and not is_joined:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import pickle
 import re
-import tempfile
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +18,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.base.temporary import temporary_file
 from etl.text.buffers import utf8_of
 from etl.text.tokens.config import (
     fields,
@@ -266,7 +265,6 @@ def _unsettled_characters() -> str:
 
 
 def _in_file(data: bytes, load: Any) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "tokenizer.json")
+    with temporary_file("tokenizer.json", "tokenizer.json") as path:
         path.write_bytes(data)
         return load(str(path))

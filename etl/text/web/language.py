@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.base.activity import track
 from etl.base.errors import UsageError
 from etl.base.options import option
 from etl.base.spelling import spell
@@ -61,7 +62,7 @@ def filter_language(
 
 def identify(texts: pa.Array | pa.ChunkedArray, model: PinnedFile | None = None) -> tuple[pa.Array, pa.Array]:
     """The language of each text, and its probability."""
-    cased = (_in_usual_case(text) for batch in batches(texts) for text in batch.to_pylist())
+    cased = track(_in_usual_case(text) for batch in batches(texts) for text in batch.to_pylist())
     found = list(map(load_classifier(model).best, cased)) if model else _best_built_in(list(map(_passages_of, cased)))
     # Rounding hides the last bits, in which processors differ.
     scores = np.round([score for _, score in found], 4)

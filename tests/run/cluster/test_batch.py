@@ -13,7 +13,8 @@ import etl
 from etl.run.cluster import batch
 from etl.run.cluster.batch import arguments_for, cluster_class, forwarded
 from etl.run.cluster.cluster_file import ClusterFile
-from etl.run.cluster.connect import active_cluster, cluster
+from etl.run.cluster.connect import active_cluster
+from etl.run.cluster.open_cluster import cluster
 from tests import commands
 from tests.slurm import SETTINGS, ask, cluster_flag, queue
 from tests.support import ROOT, digests, manifest, run_etl, start_etl, wait_until

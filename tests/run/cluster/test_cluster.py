@@ -14,8 +14,9 @@ import pytest
 from distributed import Client
 
 import etl
-from etl.run.cluster.connect import active_cluster, cluster
+from etl.run.cluster.connect import active_cluster
 from etl.run.cluster.machine import size_cluster
+from etl.run.cluster.open_cluster import cluster
 from etl.run.cluster.workers import Cluster
 from etl.run.graph.plan import numbered
 from etl.run.schedule import Task

@@ -178,6 +178,7 @@ class _Window:
         run, batches = self._run, self._work.batches
         self._progress = run.progress(len(batches), len(batches) - len(self._waiting))
         self._progress.noun, self._progress.show_bytes = self._work.noun, True
+        self._progress.units, self._progress.units_done = len(batches), len(batches) - len(self._waiting)
         if self._waiting:
             self._work.partitions.prepare(number for index in self._waiting for number in batches[index].partitions)
         with futures.ThreadPoolExecutor(_COMMITS_AT_ONCE) as self._committers:
@@ -226,6 +227,7 @@ class _Window:
         else:
             consume = partial(work.writer.stage, batch.unit)
         task = work.partitions.unit(batch.unit, batch.partitions, consume, "-write")
+        task.weight = 1
         self._reading[task] = index
         scheduler.submit(task)
 

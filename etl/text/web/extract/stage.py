@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
+from etl.base.activity import track
 from etl.base.errors import InputError, UsageError
 from etl.base.options import OFF, option
 from etl.base.sizes import MIB
@@ -95,9 +96,10 @@ class ExtractText(Stage):
             found = pa.array([], pa.string())
         elif self.extract == "fast":
             # The parser reads UTF-8 faster than Python makes a string of it.
-            found = fast((page.as_buffer().to_pybytes() for page in html), None if _is_bytes(html.type) else "utf-8")
+            pages = (page.as_buffer().to_pybytes() for page in track(html))
+            found = fast(pages, None if _is_bytes(html.type) else "utf-8")
         else:
-            found = with_trafilatura(page.as_py() for page in html)
+            found = with_trafilatura(page.as_py() for page in track(html))
         return Result({self.text_column: found.cast(pa.string())})
 
     def judge(self, kept: pa.Table, measured: Result) -> Result:

@@ -7,9 +7,14 @@ from typing import Any
 from distributed import Scheduler
 from tornado.web import Application
 
+from etl.run.cluster.dashboard.server import join_dask_pages
+
 
 class _FirstVisit(Application):
     """Gets the requests that the scheduler has no route for."""
+
+    app_paths = ()
+    """As Bokeh's application has, by which our page knows that Dask's pages are there."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__()
@@ -21,6 +26,7 @@ class _FirstVisit(Application):
         router = self._scheduler.http_application
         router.applications.remove(self)
         connect(router, self._scheduler.http_server, self._scheduler)
+        join_dask_pages(self._scheduler)
         return router.find_handler(request, **options)
 
 
