@@ -42,7 +42,11 @@ class _Resizer(threading.local):
     def __init__(self) -> None:
         self.engine = native.Resizer()
         # Left alone it would use every core. Our workers are held to one already, and save the hop to another thread.
-        self.pool = None if os.environ.get("RAYON_NUM_THREADS") == "1" else native.ResizerThreadPool(1)
+        pool = None if os.environ.get("RAYON_NUM_THREADS") == "1" else native.ResizerThreadPool(1)
+        self.options = {
+            filter: native.ResizeOptions(native.ResizeAlg.convolution(native.FilterType[filter]), thread_pool=pool)
+            for filter in _RADIUS
+        }
 
 
 _resizer = cache(_Resizer)  # Made on first use, so that importing starts no thread.
@@ -53,8 +57,8 @@ def _with_cykooz(pixels: Pixels, size: tuple[int, int], filter: Filter, box: tup
     kind = native.PixelType.U8 if bands == 1 else native.PixelType.U8x3
     source, target = native.ImageData(width, height, kind, pixels.tobytes()), native.ImageData(*size, kind)
     (left, across), (top, down) = box
-    algorithm, crop = native.ResizeAlg.convolution(native.FilterType[filter]), native.CropBox(left, top, across, down)
-    options = native.ResizeOptions(algorithm, crop_box=crop, thread_pool=resizer.pool)
+    options = resizer.options[filter]
+    options.crop_box = native.CropBox(left, top, across, down)
     resizer.engine.resize(source, target, options)
     return np.frombuffer(target.get_buffer(), np.uint8, size[0] * size[1] * bands).reshape(size[1], size[0], bands)
 
@@ -82,7 +86,7 @@ def _with_height(pixels: Pixels, height: int, filter: Filter, span: Span) -> Pix
         block = slice(start, start + step)
         first, last = sources[block][0, 0], sources[block][-1, -1]
         matrix = np.zeros((len(sources[block]), last + 1 - first))
-        np.put_along_axis(matrix, sources[block] - first, weights[block], axis=1)
+        matrix[np.arange(len(matrix))[:, None], sources[block] - first] = weights[block]
         used = rows[first : last + 1]
         sums = matrix[:, : len(used)] @ used.astype(np.float64)
         sums += 0.5

@@ -2,6 +2,7 @@ import hashlib
 import io
 import random
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -179,6 +180,17 @@ def test_a_png_gives_the_bytes_that_pillows_decoder_would(resize):
     options = Conversion(resize=resize)
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8))
     assert convert(saved(noise, "PNG"), options) == convert(saved(noise, "BMP"), options)
+
+
+def test_an_interlaced_png_gives_the_same_bytes():
+    pixels = np.asarray(scene(0, (37, 21)))
+    passes = [(0, 8, 0, 8), (0, 8, 4, 8), (4, 8, 0, 4), (0, 4, 2, 4), (2, 4, 0, 2), (0, 2, 1, 2), (1, 2, 0, 1)]
+    lines = [b"\0" + row.tobytes() for top, down, left, across in passes for row in pixels[top::down, left::across]]
+    header = struct.pack(">II5B", 37, 21, 8, 2, 0, 0, 1)
+    data = b"\x89PNG\r\n\x1a\n"
+    for chunk in (b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(lines)), b"IEND"):
+        data += struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    assert convert(data, Conversion()) == convert(saved(Image.fromarray(pixels), "PNG"), Conversion())
 
 
 def test_quality_decides_the_size():
