@@ -8,7 +8,7 @@ from benchmarks.harness import FOLDER
 NAMES = (
     "tokenize", "tokens", "memory", "chat", "sample", "inputs", "clean", "dedup", "web", "crawl", "languages",
     "privacy", "recipe", "rebuild", "images", "curate", "reshard", "passages", "selection", "models", "scale",
-    "watching",
+    "grep", "watching",
 )  # fmt: skip
 
 if __name__ == "__main__":

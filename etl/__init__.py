@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from etl.models.scoring.texts import score_text
     from etl.own.step import step
     from etl.own.where import filter_rows
+    from etl.report.describe import describe
     from etl.report.page import write_report
+    from etl.report.reject_rows import rejected
     from etl.run.cluster.open_cluster import cluster
-    from etl.run.graph.kept_rows import kept, rejected
+    from etl.run.graph.kept_rows import kept
     from etl.run.output import Summary
     from etl.selecting.stage import select
     from etl.sinks.jsonl import write_jsonl
@@ -63,6 +65,7 @@ _HOMES = {
     "decontaminate": "text.decontaminate.stage",
     "deduplicate": "text.dedup.stage",
     "deduplicate_passages": "text.dedup.passages.stage",
+    "describe": "report.describe",
     "extract_text": "text.web.extract.stage",
     "fetch_images": "images.stages",
     "filter_language": "text.web.language",
@@ -78,7 +81,7 @@ _HOMES = {
     "read": "sources.read",
     "read_shards": "sources.shards",
     "redact": "text.redact.stage",
-    "rejected": "run.graph.kept_rows",
+    "rejected": "report.reject_rows",
     "reshard": "jobs.reshard",
     "score_images": "models.scoring.images",
     "score_text": "models.scoring.texts",
@@ -97,7 +100,18 @@ _HOMES = {
     "write_shards": "sinks.webdataset",
 }
 
-_WITHOUT_STAGES = ("cluster", "collate", "fit", "kept", "rejected", "reshard", "run_recipe", "track", "write_report")
+_WITHOUT_STAGES = (
+    "cluster",
+    "collate",
+    "describe",
+    "fit",
+    "kept",
+    "rejected",
+    "reshard",
+    "run_recipe",
+    "track",
+    "write_report",
+)
 """The functions that are no source, stage or sink."""
 
 __all__ = [
@@ -116,6 +130,7 @@ __all__ = [
     "decontaminate",
     "deduplicate",
     "deduplicate_passages",
+    "describe",
     "extract_text",
     "fetch_images",
     "filter_language",

@@ -33,6 +33,7 @@ KEYWORDS = {
     "reshard": vars(Controls()),
     "run_recipe": vars(Controls()),
     "step": {},
+    "describe": {},
 }
 
 

@@ -21,6 +21,7 @@ from etl.base.errors import InputError, UsageError
 from etl.base.results import TRAIN as TRAIN
 from etl.base.results import VALIDATION as VALIDATION
 from etl.base.spelling import spell
+from etl.base.token_columns import ORIGINS
 
 SOURCE, POSITION, REASON, DETAIL = "_source", "_position", "_reason", "_detail"
 STATUS = pa.schema([(SOURCE, pa.string()), (POSITION, pa.int64()), (REASON, pa.string()), (DETAIL, pa.string())])
@@ -34,7 +35,7 @@ SPLIT = "_split"
 """A row's subset of a validation split: `TRAIN` or `VALIDATION`. A sink writes a folder for each."""
 PLACE = "_shuffle_place"
 """While a shuffle is put off: a row's number among those that its partition would have given to the shuffle."""
-BOOKKEEPING = (*STATUS.names, ABOUT, TOKENS, CUT, SPLIT, PLACE)
+BOOKKEEPING = (*STATUS.names, ABOUT, TOKENS, CUT, SPLIT, PLACE, ORIGINS)
 LATE_FIELDS = "_late_fields"
 """A JSON object of the fields that no other column could take. Unlike the above it is data, which sinks write."""
 DROPPED_BY_USER = "dropped_by_user"

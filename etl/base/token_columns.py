@@ -13,6 +13,10 @@ PROVENANCE = SOURCES, POSITIONS = "document_sources", "document_positions"
 """For each document of a row: the input that it came from and its place there, as `etl rejects` gives them."""
 SOURCES_SUFFIX = ".sources.parquet"
 """The file that holds those two columns for a format that has no columns."""
+ORIGINS = "_origins"
+"""For each document of a recipe's row: where it came from. It is stored beside the data, as `origins.py` describes."""
+PART_TOKENS = 1 << 23
+"""About how many tokens are packed together. A document's segments are all among them."""
 
 
 def describe_tokens(tokens: int, counts: Mapping[str, int], about: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from etl.base.errors import OutputError
 from etl.base.results import result_of
 from etl.base.storage import Location
 from etl.cli import options, running
-from etl.recipes.record import Record, has_begun
+from etl.recipes.record import has_begun, outputs_at
 from etl.run.output import Folder, audit
 
 argument = options.together(click.argument("out"), options.endpoint)
@@ -19,10 +19,7 @@ def locate(out: str, endpoint_url: str | None) -> Location:
 
 
 def find(out: str, endpoint_url: str | None) -> list[Folder]:
-    """The output at `out`, or those below it. A recipe's come in the order of its steps."""
-    place = locate(out, endpoint_url)
-    record = Record.at(place)
-    return list(record.folders(place).values()) if record else audit.outputs_at(place)
+    return outputs_at(locate(out, endpoint_url))
 
 
 def results(out: str, endpoint_url: str | None) -> list[Folder]:

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from etl.base.errors import OutputError
 from etl.base.storage import Location
 from etl.base.tars.sample_keys import KEY
+from etl.base.token_columns import ORIGINS
 from etl.run.corpus import Corpus, CorpusStage
 from etl.run.graph import TO, Exchange, Result, Stage, auxiliary_frame, map_tables
 from etl.run.output import Folder
@@ -42,7 +43,7 @@ def with_key_hashes(frame: dd.DataFrame) -> dd.DataFrame:
 
 
 def only_hashes(frame: dd.DataFrame) -> dd.DataFrame:
-    return _OnlyHashes().lift(frame)
+    return _OnlyHashes().lift(without_columns(frame, [ORIGINS]))
 
 
 def without_columns(frame: dd.DataFrame, names: Sequence[str]) -> dd.DataFrame:

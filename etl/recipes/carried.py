@@ -11,9 +11,11 @@ import msgspec
 import pyarrow as pa
 
 from etl.base import rows
+from etl.base.token_columns import ORIGINS
 from etl.run.graph import Result, Stage
 
-CARRIED = ("url", "id", "date")
+CARRIED = ("url", "id", "date", ORIGINS)
+"""The last is no column of the data, and is stored beside it."""
 
 
 def found_in(frame: dd.DataFrame, names: Iterable[str]) -> dict[str, str]:
@@ -43,10 +45,10 @@ class _AsText(Stage):
         return list(self.carried.values())
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
-        return Result({name: _strings(kept[column]) for name, column in self.carried.items()})
+        return Result({name: as_strings(kept[column]) for name, column in self.carried.items()})
 
 
-def _strings(values: pa.ChunkedArray) -> Any:
+def as_strings(values: pa.ChunkedArray) -> Any:
     kind = values.type
     if isinstance(kind, pa.JsonType):
         return pa.array([text and _string(msgspec.json.decode(text)) for text in values.to_pylist()], pa.string())

@@ -18,12 +18,13 @@ from etl.base.own_output import reading_outside, refuse_if_inside
 from etl.base.results import SOURCES
 from etl.base.spelling import spell
 from etl.base.storage import Location
+from etl.base.token_columns import ORIGINS
 from etl.jobs.clean import with_stages
 from etl.jobs.clean_options import CleanOptions
 from etl.jobs.sample import holds_conversations
 from etl.own.conditions import never_holds_without
 from etl.own.where import FilterRows
-from etl.recipes import carried
+from etl.recipes import carried, origins
 from etl.recipes.chats import as_messages
 from etl.recipes.own_code import with_own_steps
 from etl.recipes.recipe import Cleaning, Recipe, Source
@@ -136,7 +137,8 @@ class AcrossSourcesStep(CleanStep):
             columns.require(docs, [url_column], "url_column")
         columns.require(docs, names_in(self.cleaning.options().flags.get("redact_except", ())), "redact_except")
         with reading_outside(self.root):
-            return count_by_source(self._cleaned(docs, controls, is_redacted=self._redacts_early), KEPT)
+            docs = self._cleaned(docs, controls, is_redacted=self._redacts_early)
+        return count_by_source(origins.looked_up(docs, inputs, renamed=True), KEPT)
 
     def refuse_emptied_sources(self, names: Mapping[str, Sequence[str]]) -> None:
         """`names` are the columns of each source. One that a source lacks is null in all of its rows."""
@@ -174,11 +176,11 @@ class SourceStep(CleanStep):
                 spared = [name for name in names_in(given.flags.get("redact_except", ())) if name in docs.columns]
                 stages = CleanOptions({**given.flags, "redact_except": spared}).stages(controls["storage_options"])
                 docs = with_stages(docs, _up_to_redaction(stages), controls["storage_options"])
-        return count_by_source(docs, KEPT)
+        return count_by_source(origins.recorded(docs) if ORIGINS in self.carries else docs, KEPT)
 
     def _own_rows(self, controls: Controls) -> dd.DataFrame:
         keep = self.source.keep
-        unasked = [name for name in self.carries if name not in (*keep, *self.cleaning.declared)]
+        unasked = [name for name in self.carries if name not in (*keep, *self.cleaning.declared, ORIGINS)]
         docs = self._read(controls, unasked)
         selected = [name for name in self._selected_by if name not in (*unasked, *self.cleaning.declared)]
         made = self._made_by_cleaning(docs) if selected else set()

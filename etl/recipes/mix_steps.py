@@ -16,7 +16,7 @@ from etl.base.storage import Location
 from etl.jobs.tokenize import Tokenizing
 from etl.own.conditions import never_holds_without
 from etl.own.where import filter_rows
-from etl.recipes import apart
+from etl.recipes import apart, origins
 from etl.recipes.chats import count_chat_tokens
 from etl.recipes.cleaning_steps import SourceStep, with_only
 from etl.recipes.mixing import counting_as_written
@@ -101,6 +101,7 @@ class TextDrawStep(DrawStep):
             docs = self.selected(docs, part)
             if hashes:
                 docs = apart.without_those_in(apart.with_text_hashes(docs), hashes)
+            docs = docs if source else origins.looked_up(docs, cleaned)
             frames.append(count_by_source(docs, SELECTED) if self.mix.counts_selected_rows else docs)
         return frames
 

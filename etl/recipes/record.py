@@ -24,7 +24,7 @@ from etl.base.results import (
     token_steps,
 )
 from etl.base.storage import Location
-from etl.run.output import Folder, Rows, Summary
+from etl.run.output import Folder, Rows, Summary, audit
 
 SOURCE = "source"
 """The column with the name of a row's source."""
@@ -207,6 +207,12 @@ def _training_rows(tokens: Summary, drawn: Mapping[str, Mapping[str, int]]) -> d
     counts = {name.partition(".")[2]: n for name, n in tokens.counts.items() if name.startswith(f"{TRAINING}.")}
     offered = counts.pop(ALL_ROWS, None)
     return counts if offered == tokens.rows.kept or not (tokens.rows.rejected or tokens.about.get("budget")) else {}
+
+
+def outputs_at(place: Location) -> list[Folder]:
+    """The output at `place`, or those below it. A recipe's come in the order of its steps."""
+    record = Record.at(place)
+    return list(record.folders(place).values()) if record else audit.outputs_at(place)
 
 
 def has_begun(step: Location) -> bool:

@@ -15,6 +15,7 @@ from etl.base import options, rows
 from etl.base.storage import Location
 from etl.base.token_columns import IDS
 from etl.jobs.tokenize import Tokenizing
+from etl.recipes import origins
 from etl.recipes.cleaning_steps import with_only
 from etl.recipes.mix_steps import TextDrawStep
 from etl.recipes.mixing import WithChecksum
@@ -32,7 +33,7 @@ from etl.text.shuffle import shuffle
 from etl.text.stage import TextStage
 from etl.text.tokens.pack import LAYOUTS as PACKED_LAYOUTS
 from etl.text.tokens.pack import end_documents
-from etl.text.tokens.tokenize import require_end_token
+from etl.text.tokens.tokenize import PADDED_LENGTH, require_end_token
 from etl.text.validation import split_validation
 
 
@@ -49,7 +50,8 @@ class TokenizeStep(Step):
 
     def write(self, inputs: Sequence[Location], out: Location, controls: Controls) -> Summary:
         tokenizing, sink = _taken_apart(self.flags)
-        docs = count_by_source(_split(read(inputs, skip=controls["skip"]), tokenizing), TRAINING)
+        docs = origins.looked_up(_split(read(inputs, skip=controls["skip"]), tokenizing), inputs)
+        docs = count_by_source(docs, TRAINING)
         return replace(tokenizing, validation=None).write(docs, out, self.load_tokenizer(), **sink, **controls)
 
 
@@ -111,7 +113,12 @@ class ConvertStep(Step):
 
     def write(self, inputs: Sequence[Location], out: Location, controls: Controls) -> Summary:
         (tokenizing, sink), tokenizer = _taken_apart(self.flags), self.load_tokenizer()
-        tokens = _Tokenized(tokenizer.identity, tokenizer.size).lift(read(inputs, skip=controls["skip"]))
+        tokens = origins.looked_up(read(inputs, skip=controls["skip"]), inputs)
+        packing = None
+        if tokenizing.layout in PACKED_LAYOUTS:
+            end = {} if tokenizing.chat else {"end_token": tokenizer.framing.end}
+            packing = {"layout": tokenizing.layout, "max_length": tokenizing.max_length or PADDED_LENGTH, **end}
+        tokens = _Tokenized(tokenizer.identity, tokenizer.size, packing).lift(tokens)
         if ends_documents_later(self.flags):
             require_end_token(tokenizer)
             tokens = end_documents(tokens, tokenizer.framing.end)
@@ -194,6 +201,8 @@ class _Tokenized(Stage):
 
     tokenizer: Mapping[str, Any]
     vocabulary_size: int
+    packed_as: Mapping[str, Any] | None
+    """The options of the step that packed the rows, which `etl grep` needs to follow a document from row to row."""
 
     name = "tokenize"
     reads = ()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from etl.base.sizes import plural
-from etl.report.charts import Chart
+from etl.report.charts import Axis, Chart, as_percent
 from etl.report.numbers import aligned, percent
 from etl.stats.column_figures import ColumnFigures, Label, Threshold
 from etl.stats.distribution import Distribution
@@ -113,10 +113,9 @@ def _chart(name: str, column: ColumnFigures) -> Chart | None:
         return None
     edges = list(map(_rounded, found.edges))
     labels = [f"{a} to {b}: {percent(share)}" for (a, b), share in zip(pairwise(edges), found.shares, strict=True)]
-    least, most = _quantile(found, "min"), _quantile(found, "max")
-    left = least if least == edges[0] else f"{edges[0]} or less"
-    right = most if most == edges[-1] or found.quantiles["max"] < found.edges[-1] else f"{edges[-1]} or more"
-    return Chart.of(found.shares, labels, left, right, f"The distribution of {name}")
+    has_more = found.quantiles["min"] < found.edges[0] or found.quantiles["max"] > found.edges[-1]
+    across = Axis.over(name, found.edges[0], found.edges[-1], has_more=has_more, spell=_rounded)
+    return Chart.of(found.shares, labels, across, "share of rows", f"The distribution of {name}", as_percent)
 
 
 def _rounded(value: float) -> str:

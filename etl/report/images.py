@@ -19,7 +19,7 @@ from etl.base.tars.tar import TarReader, text
 from etl.images.copies import EXAMPLES, Example
 from etl.images.decode import FORMATS
 from etl.images.extensions import image_among, is_image_extension
-from etl.report.charts import Chart
+from etl.report.charts import Axis, Chart
 from etl.report.samples import BYTES_OF_A_FILE, ROWS_IN_A_FILE
 from etl.run.output import Folder
 
@@ -44,8 +44,8 @@ def image_sections(folder: Folder, files: Sequence[InputFile], problems: list[st
             problems.append(f"{file.name} could not be read: {error}")
     if sizes:
         sections.charts = [
-            ("Image sizes", _histogram([min(size) for size in sizes], "The shorter side in pixels")),
-            ("Aspect", _histogram([width / height for width, height in sizes], "Width over height")),
+            ("Image sizes", _histogram([min(size) for size in sizes], "the shorter side in pixels")),
+            ("Aspect", _histogram([width / height for width, height in sizes], "width over height")),
         ]
     if (folder.state / EXAMPLES).stat():
         try:
@@ -89,6 +89,5 @@ def _histogram(values: Sequence[float], what: str) -> Chart | None:
     counts = np.histogram(np.clip(values, low, high), edges)[0].tolist()
     labels = [f"{a:,.4g} to {b:,.4g}: {count:,}" for (a, b), count in zip(pairwise(edges), counts, strict=True)]
     figures = f"least {min(values):,.4g}, median {np.median(values):,.4g}, most {max(values):,.4g}"
-    return Chart.of(
-        counts, labels, f"{low:,.4g}", f"{high:,.4g}", f"{what}, in a sample of {len(values):,}: {figures}."
-    )
+    across = Axis.over(what, float(low), float(high), has_more=bool(min(values) < low or max(values) > high))
+    return Chart.of(counts, labels, across, "images", f"In a sample of {len(values):,}: {figures}.")

@@ -70,7 +70,7 @@ def render(folder: Folder, tokenizer: Any = None) -> str:
     summary = with_present_path(audit.status(folder), folder)
     job, (data, state) = folder.job(), folder.listing()
     receipts, scrub = folder.receipts(state), Scrubber.of_job(folder)
-    recorded, reject_files = audit.recorded_files(folder, state, receipts)
+    recorded, reject_files, _ = audit.recorded_files(folder, state, receipts)
     files = [file for file in recorded if rerun.is_present(file, data)]
     problems: list[str] = []
     chosen, sample = samples.sample_of(folder, files, data, problems)
@@ -129,7 +129,7 @@ def _decoded(
     decode = None
     if token_rows and (tokenizer or job.options.get("tokenizer")):
         try:
-            decode = decoder_of(audit.with_present_tokenizer(folder, job), tokenizer)
+            decode = decoder_of(folder, tokenizer)
         except EtlError as error:
             problems.append(
                 f"Token rows are not decoded. {error} Pass {spell('tokenizer')} to name the job's tokenizer."

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from etl.base.errors import EtlError
-from etl.base.token_columns import IDS, IGNORED, LABELS, LENGTHS, MASK, POSITIONS, SOURCES
-from etl.run.output import Job
+from etl.base.token_columns import IDS, IGNORED, LABELS, LENGTHS, MASK
+from etl.report.origin import Origin, origins_of
+from etl.run.output import Folder, audit
+
+if TYPE_CHECKING:
+    from etl.text.tokens.tokenizer import Tokenizer
 
 Decode: TypeAlias = Callable[[list[int]], str]
 
@@ -26,8 +30,7 @@ class Document:
     ids: list[int]
     trained: list[bool] | None = None
     """None where the row has no labels."""
-    source: str | None = None
-    position: int | None = None
+    origin: Origin | None = None
 
     @classmethod
     def joined(cls, documents: Sequence[Document]) -> Document:
@@ -58,21 +61,26 @@ def documents_of(row: Mapping[str, Any]) -> list[Document]:
     has_labels = isinstance(labels, list) and len(labels) == len(mask)
     trained = [label != IGNORED for label in real(row[LABELS])] if has_labels else None
     edges = list(pairwise(accumulate(row.get(LENGTHS) or [len(ids)], initial=0)))
-    sources, positions = (row.get(name) or [None] * len(edges) for name in (SOURCES, POSITIONS))
+    origins: Sequence[Origin | None] = origins_of(row) or [None] * len(edges)
     return [
-        Document(ids[start:stop], trained and trained[start:stop], source, position)
-        for (start, stop), source, position in zip(edges, sources, positions, strict=True)
+        Document(ids[start:stop], trained and trained[start:stop], origin)
+        for (start, stop), origin in zip(edges, origins, strict=True)
     ]
 
 
-def decoder_of(job: Job, tokenizer: Any = None) -> Decode:
-    """A function that decodes ids with `tokenizer`, or else with the job's tokenizer if that is unchanged."""
+def decoder_of(folder: Folder, tokenizer: Any = None) -> Decode:
+    loaded = tokenizer_of(folder, tokenizer)
+    return loaded.definition.build(loaded.engine).decode
+
+
+def tokenizer_of(folder: Folder, tokenizer: Any = None) -> Tokenizer:
+    """`tokenizer`, or else that of the job in `folder` if it is unchanged."""
     from etl.text.tokens.tokenizer import load_tokenizer
 
-    recorded = job.options.get("tokenizer") or {}
+    recorded = audit.with_present_tokenizer(folder, folder.job()).options.get("tokenizer") or {}
     if not (tokenizer or recorded):
         raise EtlError("The job does not record a tokenizer.")
     loaded = load_tokenizer(tokenizer or recorded["name"], "reference")
     if tokenizer is None and loaded.identity["sha256"] != recorded["sha256"]:
         raise EtlError(f"{loaded.name} has changed since the job ran.")
-    return loaded.definition.build(loaded.engine).decode
+    return loaded

@@ -26,6 +26,7 @@ from etl.report.passages import Document, documents_of
 from etl.run.output import DataFile, Folder
 from etl.sinks.megatron_files import read_first_lengths
 from etl.sources import lines
+from etl.sources.formats.text_pointers import has_pointers, with_text
 from etl.stats.columns import ColumnTally, Sizes
 
 FILES = 8
@@ -150,7 +151,8 @@ def _first_rows(file: InputFile) -> pa.Table:
             batches.append(batch)
             if len(batches) == 10:
                 break
-        return pa.Table.from_batches(batches)
+    table = pa.Table.from_batches(batches)
+    return with_text(table, file.location) if has_pointers(table.schema) else table
 
 
 def _bounded(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -12,7 +12,9 @@ import pyarrow as pa
 from etl.base.rows import LATE_FIELDS
 from etl.base.secrets import printable
 from etl.base.sizes import format_size, plural
-from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, PROVENANCE
+from etl.base.tars.sample_keys import KEY
+from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, ORIGINS, PROVENANCE
+from etl.report.origin import origins_of
 from etl.report.output_rows import Row
 from etl.report.passages import Decode, Document, documents_of
 from etl.text import conversations
@@ -20,6 +22,7 @@ from etl.text.conversations import names
 
 OPEN, CLOSE = "⟦", "⟧"
 _DOCUMENTS, _TOKENS, _CHARACTERS = 4, 300, 1200
+_TEXT_MEMBERS = ("txt", "text", "caption", "json", "cls")
 
 
 def has_tokens(row: Row) -> bool:
@@ -38,10 +41,16 @@ def describe(row: Row, decode: Decode | None, whole: bool) -> Iterator[str]:
         if padding := len(values[IDS]) - tokens:
             facts.append(f"{padding:,} of padding")
         yield click.style(printable(f"{heading}: {', '.join(facts)}"), bold=True)
-        yield from _fields(values, (IDS, MASK, LABELS, LENGTHS, *PROVENANCE), whole)
+        yield from _fields(values, (IDS, MASK, LABELS, LENGTHS, ORIGINS, *PROVENANCE), whole)
         yield from _documents(documents, decode, whole)
         return
     yield click.style(printable(heading), bold=True)
+    if ORIGINS in values:
+        yield click.style(printable(f"-- from {origins_of(values)[0]}"), dim=True)
+        del values[ORIGINS]
+    if KEY in values:
+        yield from _fields({name: _member(name, value) for name, value in values.items()}, (), whole)
+        return
     said = () if "text" in values else conversations.columns_in(row.table.schema)
     conversation = next(conversations.conversations_of(row.table, said)) if said else None
     if isinstance(conversation, conversations.Conversation):
@@ -61,8 +70,8 @@ def _documents(documents: list[Document], decode: Decode | None, whole: bool) ->
     shown, most = (documents, None) if whole else (documents[:_DOCUMENTS], _TOKENS)
     for number, document in enumerate(shown, 1):
         facts = [f"document {number} of {len(documents)}, {plural(len(document.ids), 'token')}"] * (len(documents) > 1)
-        if document.source:
-            facts.append(f"from {document.source} at position {document.position}")
+        if document.origin and document.origin.file:
+            facts.append(f"from {document.origin}")
         if facts:
             yield click.style(printable(f"-- {', '.join(facts)}"), dim=True)
         text = "".join(
@@ -72,6 +81,12 @@ def _documents(documents: list[Document], decode: Decode | None, whole: bool) ->
         yield text + (f" … ({len(document.ids) - most:,} more tokens)" if most and len(document.ids) > most else "")
     if len(shown) < len(documents):
         yield f"… ({plural(len(documents) - len(shown), 'more document')})"
+
+
+def _member(extension: str, value: Any) -> Any:
+    """A sample's caption and its other short texts are shown. Of a picture or any other file, only the size is."""
+    is_text = isinstance(value, bytes) and extension.rpartition(".")[2] in _TEXT_MEMBERS
+    return value.decode(errors="replace") if is_text else value
 
 
 def _as_numbers(ids: list[int]) -> str:

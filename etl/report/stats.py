@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from etl.base.secrets import printable
 from etl.base.sizes import format_size, plural
-from etl.report.charts import Chart
+from etl.report.charts import Axis, Chart, as_percent
 from etl.report.columns import column_lines, column_sections
 from etl.report.numbers import aligned, number, percent
 from etl.report.templates import fill
@@ -36,20 +36,23 @@ def as_table(stats: Stats) -> str:
     return printable("\n".join(lines))
 
 
-def as_page(stats: Stats) -> str:
+def as_page(stats: Stats, is_embedded: bool = False) -> str:
+    """If it `is_embedded`, as in a notebook, it is only the style and the content."""
     shares = {"Languages": stats.languages, "Top domains": stats.domains, "Sources": stats.sources}
     return fill(
         "stats.html",
+        is_embedded=is_embedded,
         stats=stats,
         basis=_basis(stats),
         totals=_totals(stats),
-        lengths={name: _chart(found, _caption(found)) for name, found in stats.lengths.items()},
+        lengths={name: _chart(found, name, _caption(found)) for name, found in stats.lengths.items()},
         shares={title: found for title, found in shares.items() if found},
         columns=column_sections(stats.columns, _size_of(stats)),
         titles=["limit", "rejects", *_OF_A_RULE],
         rules={
             name: [
-                (rule, _cells(rule), rule.measure and _chart(rule.measure, rule.rule), _lost(rule)) for rule in group
+                (rule, _cells(rule), rule.measure and _chart(rule.measure, rule.rule, rule.rule), _lost(rule))
+                for rule in group
             ]
             for name, group in _by_set(stats).items()
         },
@@ -108,11 +111,11 @@ def _lost(rule: RuleFigures) -> list[bool]:
     return [middle < limit if rule.rule.startswith("min_") else middle > limit for middle in middles]
 
 
-def _chart(found: Distribution, caption: str) -> Chart | None:
+def _chart(found: Distribution, unit: str, caption: str) -> Chart | None:
     ranges = (f"{number(low)} to {number(high)}" for low, high in pairwise(found.edges))
     labels = [f"{span}: {percent(share)}" for span, share in zip(ranges, found.shares, strict=True)]
-    more = "+" if found.quantiles["max"] > found.quantiles["p99"] > 0 else ""
-    return Chart.of(found.shares, labels, "0", number(found.edges[-1]) + more, caption)
+    across = Axis.over(unit, found.edges[0], found.edges[-1], has_more=found.quantiles["max"] > found.edges[-1])
+    return Chart.of(found.shares, labels, across, "share of documents", caption, as_percent)
 
 
 def _caption(found: Distribution) -> str:

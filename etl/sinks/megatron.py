@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from etl.base import rows
 from etl.base.errors import InputError
 from etl.base.storage import Where
-from etl.base.token_columns import IDS, LENGTHS, MASK, POSITIONS, PROVENANCE, SOURCES, SOURCES_SUFFIX
+from etl.base.token_columns import IDS, LENGTHS, MASK, ORIGINS, POSITIONS, PROVENANCE, SOURCES, SOURCES_SUFFIX
 from etl.run.output import DataFile, Folder, Outcome, Summary
 from etl.run.write import Append, Create, CutRule, Evenly, Frames, Sink, pipelines_of
 from etl.sinks.megatron_files import narrowed, token_type, write_index, write_tokens
@@ -101,7 +101,8 @@ class MegatronPairs(Sink):
             for tokens, lengths in self._batches(table)
         ]
         ids = pa.chunked_array(chunks, pa.large_list(pa.type_for_alias(self.dtype)))
-        marks = [name for name in (rows.CUT, rows.SPLIT) if name in table.column_names]
+        recorded = (ORIGINS, LENGTHS) if ORIGINS in table.column_names else ()
+        marks = [name for name in (rows.CUT, rows.SPLIT, *recorded) if name in table.column_names]
         return pa.table({IDS: ids, **{name: table[name] for name in (*marks, *self.source_columns)}})
 
     def _fill(self, sequences: int, tokens: int, part_size: int | None) -> float:

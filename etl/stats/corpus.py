@@ -32,6 +32,7 @@ from etl.stats.texts import HTML, Texts
 from etl.text.quality.rules import Limits, limits_of
 from etl.text.quality.stage import RULE_SETS
 
+SAMPLE = 16_000_000
 # Up to here, reading in this process is quicker than starting a cluster.
 _WITHOUT_CLUSTER = 48 * MIB
 _SHARDS = (".tar", ".tar.zst")

@@ -13,6 +13,7 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.errors import InputError, UsageError
 from etl.base.spelling import spell
+from etl.base.token_columns import ORIGINS
 from etl.run.corpus import CorpusStage
 from etl.run.graph import Pipeline, Result, Stage, empty_table, with_rejected_rows
 from etl.sources.revisions import Revision, first_rows_of
@@ -169,11 +170,11 @@ def require(frame: dd.DataFrame, names: Sequence[str], option: str) -> None:
 
 
 def only(frame: dd.DataFrame, names: Sequence[str]) -> dd.DataFrame:
-    """`frame` with these columns and the status columns, so that no other is read."""
+    """`frame` with these columns and those that say where a row is from, so that no other is read."""
     frame = needing(with_rejected_rows(frame), [name for name in names if name in frame.columns])
     if conversations.columns_in(empty_table(frame).schema):
         frame = awaiting(frame, conversations.FIELDS)
-    wanted = [name for name in dict.fromkeys([*names, *rows.STATUS.names]) if name in frame.columns]
+    wanted = [name for name in dict.fromkeys([*names, *rows.STATUS.names, ORIGINS]) if name in frame.columns]
     return frame if wanted == list(frame.columns) else frame[wanted]
 
 

@@ -23,20 +23,20 @@ _FIRST_ROWS = 3
 def command(out: str, endpoint_url: str | None, row: int | None, limit: int | None, tokenizer: str | None) -> None:
     """Print rows of OUT as a person reads them.
 
-    Tokens are decoded, and those that are trained stand in brackets. After `etl tokenize --provenance`, each
-    document's input and position are named.
+    Tokens are decoded, and those that are trained stand in brackets. For a recipe it prints the result, and names
+    each document's source, input file, position, and url or id.
 
     \b
     etl show sft
     etl show tokens --row 1207
     """
-    from etl.report.output_rows import files_with_rows
+    from etl.report.output_rows import parts_of
 
     folders = outputs.results(out, endpoint_url)
     if row is not None and len(folders) > 1:
         raise UsageError(f"{out} holds {len(folders)} outputs. With --row, name one, such as {folders[-1]}.")
     for folder in folders:
-        count = sum(file.rows for file in files_with_rows(folder))
+        count = sum(part.file.rows for part in parts_of(folder))
         if row is not None and row >= count:
             raise UsageError(f"{folder} has {plural(count, 'row')}, numbered from 0, so there is no row {row:,}.")
         click.echo(printable(f"{folder}: {plural(count, 'row')}"))
@@ -44,15 +44,15 @@ def command(out: str, endpoint_url: str | None, row: int | None, limit: int | No
 
 
 def _print_rows(folder: Folder, first: int | None, count: int, tokenizer: str | None) -> None:
-    from etl.report.output_rows import files_with_rows, rows_from
+    from etl.report.output_rows import parts_of, rows_from
     from etl.report.passages import decoder_of
     from etl.report.show import describe, has_tokens
 
     decode = None
-    for index, row in enumerate(islice(rows_from(folder, files_with_rows(folder), first or 0), count)):
+    for index, row in enumerate(islice(rows_from(parts_of(folder), first or 0), count)):
         if index == 0 and has_tokens(row):
             try:
-                decode = decoder_of(folder.job(), tokenizer)
+                decode = decoder_of(folder, tokenizer)
             except EtlError as error:
                 if tokenizer:
                     raise

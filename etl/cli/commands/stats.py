@@ -13,8 +13,6 @@ from etl.cli import options, running
 from etl.run.cluster import ClusterOptions, use_cluster
 from etl.text.quality.limits import limits_in
 
-_SAMPLE = 16_000_000
-
 
 @click.command("stats")
 @options.inputs
@@ -46,7 +44,7 @@ def command(
     with use_cluster(cluster), running.loading_tokenizer(flags, ["etl.stats.corpus"]) as tokenizer:
         from etl.report.stats import as_page, as_table
         from etl.report.templates import require_page_name
-        from etl.stats.corpus import corpus_stats
+        from etl.stats.corpus import SAMPLE, corpus_stats
 
         if target := None if page is None else Location.of(page, storage):
             require_page_name(target)
@@ -54,7 +52,7 @@ def command(
             inputs,
             reading=running.reading(flags, {"skip": False, "storage_options": storage}),
             tokenizer=tokenizer(),
-            sample=None if exact else sample or _SAMPLE,
+            sample=None if exact else sample or SAMPLE,
             seed=flags["seed"],
             limits=limits,
         )

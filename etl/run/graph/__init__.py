@@ -1,6 +1,7 @@
 """Sources and stages as Dask dataframes, and the account of what becomes of each row."""
 
 from etl.run.graph.accounting import reject_lines
+from etl.run.graph.kept_rows import rejected_before, rejected_from
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.plan import LEAST_ROWS, digits_for, rows_for_slow_work
 from etl.run.graph.pool import Reuse, pooling_in
@@ -35,6 +36,8 @@ __all__ = [
     "map_tables",
     "pooling_in",
     "reject_lines",
+    "rejected_before",
+    "rejected_from",
     "rows_for_slow_work",
     "rows_wanted",
     "running_job",

@@ -7,19 +7,21 @@ under one more node, which leaves those rows out, and `with_rejected_rows` takes
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import UsageError
 from etl.run.graph import accounting, expressions
 from etl.run.graph.expressions import KeptNode, Node, PersistedNode, RejectedNode, each_partition, frame_of
 from etl.run.graph.pipeline import step_of
+from etl.run.graph.source import auxiliary_frame
 from etl.run.graph.stage import WideStage, with_rejected_rows
 
 
@@ -45,16 +47,14 @@ def kept(frame: dd.DataFrame) -> dd.DataFrame:
     return each_partition(_data_of, visible, meta=_data_of(visible._meta), label="data", clear_divisions=False)
 
 
-def rejected(frame: dd.DataFrame) -> dd.DataFrame:
-    """The rows that were rejected on the way to `frame`, each with its `_reason` and `_detail`.
-
-    They are as they were when they were rejected, so no later `redact` has changed them.
-
-    >>> docs = etl.read("corpus/").pipe(etl.filter_text, min_chars=200)
-    >>> etl.rejected(docs)["_reason"].unique().compute().tolist()
-    ['too_short']
-    """
+def rejected_before(frame: dd.DataFrame) -> dd.DataFrame:
+    """The rows that were rejected on the way to `frame`."""
     return _all_rejected(_only_kept(with_rejected_rows(frame)))
+
+
+def rejected_from(read: Callable[[Any], pa.Table], items: Sequence[Any], schema: pa.Schema) -> dd.DataFrame:
+    """Rejected rows with a partition of `read` for each item. Stages and sinks refuse them, as they do the above."""
+    return _only_rejected(auxiliary_frame(read, items, schema))
 
 
 class Frame(dd.DataFrame):  # type: ignore[misc]

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from etl.base import rows
 from etl.base.arrays import Mask
 from etl.base.errors import UsageError
+from etl.base.token_columns import ORIGINS
 
 _MOST_SLICES = 64
 """Kept rows that lie in up to this many runs are given as slices, which copies nothing."""
@@ -80,7 +81,7 @@ def with_result(table: pa.Table, result: Result, stage: str) -> pa.Table:
     if result.select is None:
         return table
     # Without `_split`, held-out rows would be written among those for training.
-    names = dict.fromkeys([*result.select, *rows.STATUS.names, rows.SPLIT, rows.PLACE])
+    names = dict.fromkeys([*result.select, *rows.STATUS.names, rows.SPLIT, rows.PLACE, ORIGINS])
     return table.select([name for name in names if name in table.column_names or name not in rows.BOOKKEEPING])
 
 

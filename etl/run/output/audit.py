@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -69,7 +69,8 @@ def own_status(folder: Folder) -> Summary:
     data, state = folder.listing()
     if MANIFEST in state:
         manifest = folder.manifest()
-        if all(rerun.is_present(file, data) for file in manifest.files):
+        has_origins = all(rerun.is_present(file, state) for file in manifest.origins)
+        if has_origins and all(rerun.is_present(file, data) for file in manifest.files):
             return summary_of_manifest(manifest, str(folder), "complete")
     job = folder.job()
     receipts = [receipt for receipt in folder.receipts(state) if rerun.is_whole(receipt, data, state)]
@@ -83,26 +84,34 @@ def own_status(folder: Folder) -> Summary:
     return summary_of_totals(Totals(receipts), job.command, str(folder), "running" if driver else "unfinished", notes)
 
 
-def recorded_files(
-    folder: Folder, state: Mapping[str, Entry], receipts: Sequence[Receipt] | None = None
-) -> tuple[list[DataFile], list[DataFile]]:
-    """The data files and the files of rejects: the manifest's, or of an unfinished job the receipts'."""
+class Recorded(NamedTuple):
+    data: list[DataFile]
+    rejects: list[DataFile]
+    origins: list[DataFile]
+
+
+def recorded_files(folder: Folder, state: Mapping[str, Entry], receipts: Sequence[Receipt] | None = None) -> Recorded:
+    """The files in the manifest, or for an unfinished job those in the receipts."""
     if MANIFEST in state:
         manifest = folder.manifest()
-        return manifest.files, manifest.rejects
+        return Recorded(manifest.files, manifest.rejects, manifest.origins)
     receipts = folder.receipts(state) if receipts is None else receipts
-    return [file for receipt in receipts for file in receipt.files], [r.rejects for r in receipts if r.rejects]
+    return Recorded(
+        [file for receipt in receipts for file in receipt.files],
+        [receipt.rejects for receipt in receipts if receipt.rejects],
+        [file for receipt in receipts for file in receipt.origins],
+    )
 
 
 def rejects(folder: Folder) -> Iterator[dict[str, Any]]:
-    for reject_file in recorded_files(folder, folder.state.listing())[1]:
+    for reject_file in recorded_files(folder, folder.state.listing()).rejects:
         yield from folder.rejects(reject_file)
 
 
 def verify(folder: Folder, repair: bool = False, inspect: Inspect | None = None) -> Verdict:
     """Check every file against its record. With `repair`, withdraw the damaged ones so that the job redoes them."""
     data, state = folder.listing()
-    files, reject_files = recorded_files(folder, state)
+    files, reject_files, origins = recorded_files(folder, state)
 
     def check(file: DataFile) -> str | None:
         root, listing = (folder.state, state) if file in of_state else (folder.root, data)
@@ -118,7 +127,7 @@ def verify(folder: Folder, repair: bool = False, inspect: Inspect | None = None)
         except InputError as error:
             return str(error)
 
-    of_state, every = set(reject_files), [*files, *reject_files]
+    of_state, every = {*reject_files, *origins}, [*files, *reject_files, *origins]
     damaged = {file.name: fault for file, fault in zip(every, concurrently(check, every), strict=True) if fault}
     job, listed = folder.job(), {file.name for file in files} if MANIFEST in state else None
     foreign = rerun.foreign_files(data, job, listed, job.names if folder.single else None)
@@ -126,7 +135,7 @@ def verify(folder: Folder, repair: bool = False, inspect: Inspect | None = None)
 
         def is_damaged(receipt: Receipt) -> bool:
             grown = folder.single in damaged or folder.single_validation in damaged
-            return grown or any(file and file.name in damaged for file in (*receipt.files, receipt.rejects))
+            return grown or any(file.name in damaged for file in (*receipt.files, *receipt.state_files))
 
         with Lease(folder):
             folder.withdraw([receipt for receipt in folder.receipts(state) if is_damaged(receipt)])

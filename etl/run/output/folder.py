@@ -27,6 +27,7 @@ from etl.run.output.upgrade import upgraded_job, upgraded_manifest
 
 T = TypeVar("T")
 JOB, MANIFEST, RECEIPTS, REJECTS = "job.json", "manifest.json", "receipts/", "rejects/"
+ORIGINS = "origins/"
 FAILURE = "failure.txt"
 LEASES, SCRATCH, STAGING, UNSOUND = "leases/", "tmp/", "staging/", "unsound/"
 ANSWERS = "answers/"
@@ -118,9 +119,9 @@ class Folder:
         return {name: entry for name, entry in found.items() if not name.startswith(".etl/")}, state
 
     @contextmanager
-    def create(self, name: str) -> Iterator[FileWriter]:
-        """Write the data file `name`, which appears only if the block ends without an error."""
-        with (self.root / name).publish(self.state / SCRATCH) as write:
+    def create(self, name: str, *, in_state: bool = False) -> Iterator[FileWriter]:
+        """Write the file `name`, which appears only if the block ends without an error."""
+        with ((self.state if in_state else self.root) / name).publish(self.state / SCRATCH) as write:
             yield FileWriter(name, write)
             self.check_lease()
 
@@ -130,6 +131,7 @@ class Folder:
         *,
         kept: int = 0,
         files: Sequence[DataFile] = (),
+        origins: Sequence[DataFile] = (),
         rejects: Iterable[Mapping[str, Any]] = (),
         unlisted: Mapping[str, int] | None = None,
         counts: Mapping[str, int] | None = None,
@@ -139,7 +141,7 @@ class Folder:
         skipped: str | None = None,
         skipped_inputs: Collection[str] = (),
     ) -> Receipt:
-        """Publish a unit's rejects and then its receipt. Its `files` must be published already.
+        """Publish a unit's rejects and then its receipt. Its `files` and `origins` must be published already.
 
         Each reject has at least `source`, `position`, `reason` and `detail`. `unlisted` counts rejected rows
         that cannot be named one by one.
@@ -168,6 +170,7 @@ class Folder:
             counts=dict(counts or {}),
             files=list(files),
             rejects=reject_file,
+            origins=list(origins),
             engines=list(engines),
             state={name: value for state in states for name, value in _as_json(state).items()},
             reads=dict(reads or {}),
@@ -187,8 +190,8 @@ class Folder:
             (self.state / f"{RECEIPTS}{receipt.unit}.json").delete()
             for file in receipt.files:
                 (self.root / file.name).delete()
-            if receipt.rejects:
-                (self.state / receipt.rejects.name).delete()
+            for file in receipt.state_files:
+                (self.state / file.name).delete()
 
         self.check_lease()
         (self.state / MANIFEST).delete()

@@ -82,6 +82,8 @@ class Receipt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Figures that add up over units, such as `tokens`, `padding` and `cut`."""
     files: list[DataFile] = []
     rejects: DataFile | None = None
+    origins: list[DataFile] = []
+    """The sidecars of its files, which lie in the state."""
     engines: list[str] = field(default_factory=list, name="methods")
     """The engines that made the data, so that it can be redone if one proves unsound."""
     state: dict[str, Any] = {}
@@ -92,6 +94,10 @@ class Receipt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For a unit whose loss was accepted: what it covered and how it failed."""
     skipped_inputs: list[str] = []
     """The inputs that those rows were in."""
+
+    @property
+    def state_files(self) -> list[DataFile]:
+        return [*filter(None, [self.rejects]), *self.origins]
 
     def state_as(self, kind: type[State]) -> State | None:
         """Its state as this type, or None if the unit is of another kind."""
@@ -121,6 +127,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     inputs: list[Input] = []
     files: list[DataFile] = []
     rejects: list[DataFile] = []
+    origins: list[DataFile] = []
 
 
 class Totals:

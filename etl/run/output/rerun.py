@@ -95,8 +95,8 @@ def is_present(file: DataFile, listing: Mapping[str, Entry]) -> bool:
 
 
 def is_whole(receipt: Receipt, data: Mapping[str, Entry], state: Mapping[str, Entry]) -> bool:
-    rejects_are_whole = receipt.rejects is None or is_present(receipt.rejects, state)
-    return rejects_are_whole and all(is_present(file, data) for file in receipt.files)
+    is_state_whole = all(is_present(file, state) for file in receipt.state_files)
+    return is_state_whole and all(is_present(file, data) for file in receipt.files)
 
 
 def _other_option(out: str, name: str, old: Any, new: Any, where: str = "") -> StaleError:

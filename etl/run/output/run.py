@@ -33,6 +33,7 @@ from etl.run.output.folder import (
     JOB,
     LEASES,
     MANIFEST,
+    ORIGINS,
     RECEIPTS,
     REJECTS,
     SCRATCH,
@@ -270,10 +271,11 @@ class Run:
                 self.summary(),
             )
         reject_files = [receipt.rejects for receipt in receipts if receipt.rejects]
-        claimed = {*outcome.extras, *(file.name for file in (*files, *reject_files))}
+        origins = [file for receipt in receipts for file in receipt.origins]
+        claimed = {*outcome.extras, *(file.name for file in (*files, *reject_files, *origins))}
         claimed.update(f"{RECEIPTS}{unit}.json" for unit in self.receipts)
         self.folder.check_lease()
-        self._clear([name for name in state if name not in claimed], RECEIPTS, REJECTS)
+        self._clear([name for name in state if name not in claimed], RECEIPTS, REJECTS, ORIGINS)
         self._delete_data(name for name in data if name not in claimed and re.fullmatch(self.job.names, name))
         manifest = Manifest(
             command=self.job.command,
@@ -292,6 +294,7 @@ class Run:
             inputs=self.job.inputs,
             files=files,
             rejects=reject_files,
+            origins=origins,
         )
         self.folder.save(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
         self._clear(state, STAGING, SCRATCH, FAILURE)

@@ -3,6 +3,7 @@
 from etl.run.schedule.failures import refuse_failures
 from etl.run.schedule.loop import run_tasks
 from etl.run.schedule.outage import on_driver, patience
+from etl.run.schedule.scan import Scan
 from etl.run.schedule.scheduler import TASKS_PER_THREAD, Scheduler
 from etl.run.schedule.tasks import Call, Ended, Failure, Task
 from etl.run.schedule.units import InAnyOrder, Pace, run_units
@@ -14,6 +15,7 @@ __all__ = [
     "Failure",
     "InAnyOrder",
     "Pace",
+    "Scan",
     "Scheduler",
     "Task",
     "on_driver",

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from typing import Protocol
 
 from etl.base.errors import FrontTooShort, StorageError, UnsoundError
-from etl.run.output import Progress, Run
+from etl.run.output import Progress
 from etl.run.output.overview import current_overview
 from etl.run.schedule.scheduler import Scheduler
-from etl.run.schedule.tasks import Ended
+from etl.run.schedule.tasks import Ended, Owner
 
 
 class Tasks(Protocol):
@@ -20,7 +20,7 @@ class Tasks(Protocol):
         """Take note of a task that has succeeded, or whose failure is final."""
 
 
-def run_tasks(run: Run, progress: Progress, tasks: Tasks) -> None:
+def run_tasks(run: Owner, progress: Progress, tasks: Tasks) -> None:
     from etl.run.cluster.connect import active_cluster
 
     with active_cluster() as cluster, ExitStack() as stack:

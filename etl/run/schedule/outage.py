@@ -13,6 +13,7 @@ from etl.base.inputs import InputFile
 from etl.base.retry import explained
 from etl.base.storage import concurrently
 from etl.run.output import JOB, Run
+from etl.run.schedule.tasks import Owner
 
 T = TypeVar("T")
 ATTEMPTS = 3
@@ -24,7 +25,7 @@ _PAUSE = 1.0
 log = logging.getLogger("etl")
 
 
-def wait_for_storage(run: Run, show: Callable[[str], None]) -> bool:
+def wait_for_storage(run: Owner, show: Callable[[str], None]) -> bool:
     """Return once the output and an input can be read, and say whether that took a wait. `show` gets the reason."""
     deadline, waited = time.monotonic() + patience(), False
     while error := _probe(run):
@@ -36,7 +37,7 @@ def wait_for_storage(run: Run, show: Callable[[str], None]) -> bool:
     return waited
 
 
-def storage_keeps_failing(run: Run, error: BaseException) -> IncompleteError:
+def storage_keeps_failing(run: Owner, error: BaseException) -> IncompleteError:
     return IncompleteError(f"Storage keeps failing. Finished work is kept. {error}", run.summary())
 
 
@@ -68,7 +69,7 @@ def patience() -> float:
         raise UsageError(f"{PATIENCE} is a number of seconds, not {value!r}.") from None
 
 
-def _probe(run: Run) -> EtlError | None:
+def _probe(run: Owner) -> EtlError | None:
     """Why storage seems away. One readable input is enough, since the others may simply be bad."""
     try:
         (run.folder.state / JOB).stat()

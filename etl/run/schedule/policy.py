@@ -8,9 +8,8 @@ from collections.abc import Callable
 from enum import Enum
 
 from etl.base.errors import EtlError, IncompleteError, ServiceError, StorageError
-from etl.run.output import Run
 from etl.run.schedule import outage
-from etl.run.schedule.tasks import Failure, Task, WorkerDied
+from etl.run.schedule.tasks import Failure, Owner, Task, WorkerDied
 
 ATTEMPTS = 2
 # This many tasks in a row that storage fails for good are no longer taken for bad files.
@@ -26,7 +25,7 @@ class Next(Enum):
 
 
 class Policy:
-    def __init__(self, run: Run, show: Callable[[str], None]) -> None:
+    def __init__(self, run: Owner, show: Callable[[str], None]) -> None:
         self._run, self._show = run, show
         self._attempts: Counter[Task] = Counter()
         self._failed_by_storage: set[Task] = set()

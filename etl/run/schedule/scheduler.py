@@ -18,9 +18,9 @@ from etl.base.errors import UnsoundError, UsageError
 from etl.base.sizes import format_seconds
 from etl.base.spelling import for_caller
 from etl.base.tracebacks import CodeError, code_error_of, result_or_code_error
-from etl.run.output import Progress, Run
+from etl.run.output import Progress
 from etl.run.schedule.policy import Next, Policy
-from etl.run.schedule.tasks import Call, Ended, Failure, Task, WorkerDied
+from etl.run.schedule.tasks import Call, Ended, Failure, Owner, Task, WorkerDied
 
 if TYPE_CHECKING:
     from etl.run.cluster.workers import Cluster
@@ -56,7 +56,7 @@ class _Attempt:
 class Scheduler:
     """Takes tasks, and hands each back once: when it has succeeded, or when its failure stands."""
 
-    def __init__(self, cluster: Cluster, run: Run, progress: Progress) -> None:
+    def __init__(self, cluster: Cluster, run: Owner, progress: Progress) -> None:
         self._cluster, self._client, self._run, self._progress = cluster, cluster.client, run, progress
         self._policy = Policy(run, self._show)
         self._attempts: dict[str, _Attempt] = {}

@@ -5,15 +5,35 @@ from __future__ import annotations
 import errno
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from etl.base.errors import EtlError, StorageError
+from etl.base.inputs import InputFile
 from etl.base.secrets import redact
 from etl.base.spelling import spell
+from etl.base.storage import Location
 from etl.base.temporary import without_temporary_paths
 from etl.base.tracebacks import CodeError
+from etl.run.output import Controls, Folder, Summary
 
 _LONGEST_FILES = 300
+
+
+class Owner(Protocol):
+    """What the loop and its policy ask of the work that tasks belong to: a job's `Run`, or a `Scan` of an output."""
+
+    folder: Folder
+    controls: Controls
+    accepts_losses: bool
+
+    @property
+    def sample_inputs(self) -> Sequence[InputFile]: ...
+
+    def landmarks(self) -> list[Location]: ...
+
+    def check_lease(self) -> None: ...
+
+    def summary(self) -> Summary: ...
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
-from etl.base import rows
+from etl.base import origins, rows
 from etl.base.errors import UsageError
+from etl.base.token_columns import ORIGINS
 from etl.run.corpus.blocks import read_block
 from etl.run.graph.accounting import Accounted, Tally
-from etl.run.output import DataFile, FileWriter, Folder, Receipt
+from etl.run.output import FileWriter, Folder, Receipt
 from etl.run.output.states import Block, Drawn
 from etl.run.partitions.budget import Measure
 from etl.run.write.sink import Append, Sink
@@ -51,9 +53,9 @@ class PartWriter:
     def commit(self, unit: str, partitions: Iterator[Accounted], drawn: Drawn | None = None) -> Receipt:
         """Write the partitions as one part, and their held-out rows as another."""
         tally = Tally()
-        files = self._write_files(unit, self._tables(partitions, tally))
+        written = self._write_files(unit, self._tables(partitions, tally))
         states = [drawn] if drawn else []
-        return self.folder.commit(unit, files=files, **tally.details(), engines=self.engines, states=states)
+        return self.folder.commit(unit, **written, **tally.details(), engines=self.engines, states=states)
 
     def commit_blocks(self, unit: str, blocks: Sequence[Block]) -> Receipt:
         """Write staged rows as one part. They were counted as kept when they were staged."""
@@ -63,9 +65,9 @@ class PartWriter:
             for block in blocks:
                 table = read_block(self.folder.staging, block)
                 figures.update(self.measure.figures(table))
-                yield block.subset, rows.data_of(table)
+                yield block.subset, _with_origins(rows.data_of(table), table)
 
-        return self.folder.commit(unit, files=self._write_files(unit, tables()), counts=figures, engines=self.engines)
+        return self.folder.commit(unit, **self._write_files(unit, tables()), counts=figures, engines=self.engines)
 
     def encode(self, unit: str, partitions: Iterator[Accounted], drawn: Drawn | None = None) -> Encoded:
         tally, files = Tally(), dict[Subset, io.BytesIO]()
@@ -80,37 +82,60 @@ class PartWriter:
             kept = self.prepare(accounted.kept) if self.prepare else accounted.kept
             tally.add(accounted, self.measure.figures(kept))
             conform = rows.data_of if self.prepare else partial(_conformed, schema=self.schema, optional=self.optional)
-            yield from ((subset, conform(table)) for subset, table in rows.subsets(kept))
+            yield from ((subset, _with_origins(conform(table), table)) for subset, table in rows.subsets(kept))
             del accounted, kept  # before the next partition is computed
 
-    def _write_files(self, unit: str, tables: Iterator[tuple[Subset, pa.Table]]) -> list[DataFile]:
+    def _write_files(self, unit: str, tables: Iterator[tuple[Subset, pa.Table]]) -> dict[str, Any]:
+        """Gives the `files` and the `origins` for the receipt."""
         files: dict[tuple[Subset, str], FileWriter] = {}
+        sidecars: dict[Subset, FileWriter] = {}
+        first = self.sink.suffixes[0]
         with ExitStack() as stack:
 
+            def name_of(subset: Subset, suffix: str) -> str:
+                return (f"{subset}/{unit}" if subset else unit) + suffix
+
             def create(subset: Subset, suffix: str) -> FileWriter:
-                name = (f"{subset}/{unit}" if subset else unit) + suffix
-                files[subset, suffix] = stack.enter_context(self.folder.create(name))
+                files[subset, suffix] = stack.enter_context(self.folder.create(name_of(subset, suffix)))
                 return files[subset, suffix]
 
-            counts = self._stream(tables, create)
-        first = self.sink.suffixes[0]
+            def create_sidecar(subset: Subset) -> FileWriter:
+                name = origins.sidecar_of(name_of(subset, first))
+                sidecars[subset] = stack.enter_context(self.folder.create(name, in_state=True))
+                return sidecars[subset]
+
+            counts = self._stream(tables, create, create_sidecar)
         records = [file.record(counts[subset] if suffix == first else 0) for (subset, suffix), file in files.items()]
-        return sorted(records, key=lambda record: record.name)
+        beside = [file.record(counts[subset]) for subset, file in sidecars.items()]
+        return {"files": sorted(records, key=attrgetter("name")), "origins": sorted(beside, key=attrgetter("name"))}
 
     def _stream(
-        self, tables: Iterator[tuple[Subset, pa.Table]], create: Callable[[Subset, str], Any]
+        self,
+        tables: Iterator[tuple[Subset, pa.Table]],
+        create: Callable[[Subset, str], Any],
+        create_sidecar: Callable[[Subset], Any] | None = None,
     ) -> Counter[Subset]:
         """Gives the number of rows in each subset."""
         counts, appenders = Counter[Subset](), dict[Subset, Append]()
+        recorders: dict[Subset, Append] = {}
         with ExitStack() as stack:
             for subset, table in tables:
+                data = rows.data_of(table)
                 if subset not in appenders:
                     in_subset = cast(Callable[[str], BinaryIO], partial(create, subset))
-                    appenders[subset] = stack.enter_context(self.sink.open(in_subset, table.schema))
-                appenders[subset](table)
+                    appenders[subset] = stack.enter_context(self.sink.open(in_subset, data.schema))
+                    if create_sidecar and ORIGINS in table.column_names:
+                        recorders[subset] = stack.enter_context(origins.writing(create_sidecar(subset), table.schema))
+                appenders[subset](data)
+                if subset in recorders:
+                    recorders[subset](table)
                 counts[subset] += table.num_rows
-                del table
+                del table, data
         return counts
+
+
+def _with_origins(data: pa.Table, table: pa.Table) -> pa.Table:
+    return data.append_column(ORIGINS, table[ORIGINS]) if ORIGINS in table.column_names else data
 
 
 def _conformed(table: pa.Table, schema: pa.Schema, optional: Sequence[str]) -> pa.Table:

@@ -79,6 +79,10 @@ class Engine(ABC):
         """The text of `ids`, special tokens included. Only the two references are asked."""
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
+    def name_of(self, id: int) -> str:
+        """The token as the vocabulary spells it. Only the two references are asked."""
+        return str(self._tokenizer.id_to_token(id))
+
     def doubtful(self, texts: pa.Array, result: Ragged) -> npt.NDArray[np.intp]:
         """The rows that the reference has to do again."""
         return np.empty(0, np.intp)
@@ -94,6 +98,9 @@ class Transformers(Engine):
 
     def encode(self, texts: pa.Array) -> Ragged:
         return Ragged.of(self._tokenizer(texts.to_pylist(), add_special_tokens=False, verbose=False)["input_ids"])
+
+    def name_of(self, id: int) -> str:
+        return str(self._tokenizer.convert_ids_to_tokens(id))
 
 
 class Tokenizers(Engine):

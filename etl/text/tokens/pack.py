@@ -16,7 +16,7 @@ from etl.base import counters, rows
 from etl.base.arrays import joined_ranges
 from etl.base.errors import UsageError
 from etl.base.sizes import plural
-from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, PROVENANCE
+from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, ORIGINS, PART_TOKENS, PROVENANCE
 from etl.run.corpus import Corpus, CorpusStage
 from etl.run.graph import Shorten, Stage, empty_table
 from etl.text.characters import Indices
@@ -26,7 +26,6 @@ from etl.text.tokens.layout import as_lists
 from etl.text.tokens.provenance import record_sources
 
 LAYOUTS = {"packed": concatenate, "best-fit": best_fit}
-PART_TOKENS = 1 << 23
 NO_TOKENS = "no_tokens"
 _NARROW_IDS = 1 << 16
 
@@ -189,9 +188,10 @@ class _PackRows(Stage):
             **{name: filled(name, per_token.for_padding(name)) for name in self.carried},
             LENGTHS: as_lists(plan.bounds, plan.lengths.astype(np.int32)),
         }
-        if set(PROVENANCE) <= set(documents.column_names):
+        recorded = [*PROVENANCE] if set(PROVENANCE) <= set(documents.column_names) else []
+        if recorded := recorded + [ORIGINS] * (ORIGINS in documents.column_names):
             owners = np.searchsorted(offsets, plan.starts, side="right") - 1
-            for name in PROVENANCE:
+            for name in recorded:
                 packed[name] = as_lists(plan.bounds, pc.list_element(documents[name], 0).take(owners).combine_chunks())
         if rows.SPLIT in documents.column_names:
             packed[rows.SPLIT] = pa.repeat(pa.scalar(subset, pa.string()), len(used))
@@ -241,7 +241,8 @@ def _offsets(table: pa.Table) -> Indices:
 
 
 def _what_is_packed(carried: Sequence[str], table: pa.Table, number: int) -> pa.Table:
-    return table.select([name for name in (IDS, *carried, *PROVENANCE, rows.SPLIT) if name in table.column_names])
+    wanted = (IDS, *carried, *PROVENANCE, ORIGINS, rows.SPLIT)
+    return table.select([name for name in wanted if name in table.column_names])
 
 
 def _count_documents(block: pa.Table, count: int) -> None:

@@ -18,7 +18,7 @@ from etl.base.arrays import Mask
 from etl.base.errors import StaleError, UsageError
 from etl.base.sizes import MIB
 from etl.base.spelling import spell
-from etl.base.token_columns import IDS, MASK
+from etl.base.token_columns import IDS, MASK, ORIGINS
 from etl.run.graph import Pipeline, Result, Shorten, Stage
 from etl.text import columns
 from etl.text.stage import TextStage
@@ -247,7 +247,7 @@ class Tokenize(_WithTokenizer):
 
     def output_columns(self) -> list[str]:
         *lists, cut = self.token_columns().names
-        return [*lists, *self.keep, *rows.STATUS.names, rows.SPLIT, cut]
+        return [*lists, *self.keep, *rows.STATUS.names, rows.SPLIT, ORIGINS, cut]
 
     def result_schema(self, table: pa.Table) -> pa.Schema:
         """So that the driver need not build an engine."""

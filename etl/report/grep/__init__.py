@@ -1,0 +1,1 @@
+"""Finding a phrase in an output, whether that holds text, shards or tokens."""
