@@ -18,7 +18,7 @@ from etl.base.storage import Where
 from etl.run.output import DataFile, Folder, Outcome, Summary
 from etl.run.write import Append, Create, Frames, Sink
 from etl.sinks.parts import write_parts
-from etl.sinks.token_parquet.pages import ZSTD_LEVEL, holds_tokens
+from etl.sinks.token_parquet.pages import holds_tokens
 from etl.sinks.token_parquet.writer import TokenWriter
 
 _GROUP_VALUES = 2**21
@@ -75,7 +75,7 @@ def _arrow_writer(schema: pa.Schema, file: Any) -> pq.ParquetWriter:
         file,
         schema,
         compression="zstd",
-        compression_level=ZSTD_LEVEL,
+        compression_level=1,
         # A dictionary costs a lookup for each token, and zstd shrinks a mask well enough without one.
         use_dictionary=[leaf for leaf in leaves if leaf not in (*ids, "attention_mask.list.element")],
         write_batch_size=2**14,

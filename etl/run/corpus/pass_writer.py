@@ -59,6 +59,8 @@ class Stager:
                 tally.add(accounted, self.measure.figures(accounted.kept))
                 for subset, table in rows.subsets(add_key(accounted.kept, accounted.number)):
                     writer.add_slots(table, slotting.of(table), slotting.count, subset)
+                    del table
+                del accounted  # before the next partition is computed
         return self._commit(unit, writer, tally)
 
     def summaries(self, prepare: Prepare, with_marks: bool, unit: str, partitions: Iterator[Accounted]) -> Receipt:

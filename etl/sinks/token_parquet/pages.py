@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import zstandard
 from numpy.typing import NDArray
 
 from etl.base.arrays import Indices, run_starts
@@ -20,7 +21,8 @@ from etl.base.token_columns import IDS, LABELS, MASK
 from etl.sinks.token_parquet import thrift
 from etl.sinks.token_parquet.thrift import I32, STRUCT, Typed
 
-ZSTD_LEVEL = 1
+# Level 1 with a smaller hash table, which takes a fifth less time on ids for about 2% more bytes.
+_ZSTD = zstandard.ZstdCompressionParameters(strategy=zstandard.STRATEGY_FAST, hash_log=10, min_match=7, window_log=18)
 PLAIN, RLE, RLE_DICTIONARY, BYTE_STREAM_SPLIT = 0, 3, 8, 9
 # The type of a page, and the field of its header that describes such a page.
 _DATA_PAGE, _DICTIONARY_PAGE = (0, 5), (2, 7)
@@ -88,7 +90,7 @@ def _mask_indices(mask: NDArray[Any]) -> bytes:
     return b"\1" + _runs(np.diff(starts, append=len(mask)), mask[starts])
 
 
-def _with_split_bytes(head: bytes, values: NDArray[Any]) -> NDArray[np.uint8]:
+def _with_split_bytes(head: bytes, values: NDArray[Any]) -> memoryview:
     """`head`, then the lowest byte of every value, then the next byte of every value, and so on."""
     content = np.zeros(len(head) + values.nbytes, np.uint8)
     content[: len(head)] = np.frombuffer(head, np.uint8)
@@ -96,7 +98,7 @@ def _with_split_bytes(head: bytes, values: NDArray[Any]) -> NDArray[np.uint8]:
     for place, plane in enumerate(content[len(head) :].reshape(values.itemsize, -1)):
         if largest >> 8 * place:
             np.right_shift(values, 8 * place, out=plane, casting="unsafe")
-    return content
+    return content.data
 
 
 def _runs(counts: Indices, values: NDArray[Any]) -> bytes:
@@ -108,10 +110,10 @@ def _runs(counts: Indices, values: NDArray[Any]) -> bytes:
     return bytes(cells[is_used])
 
 
-def _page(kind: tuple[int, int], facts: list[int], content: bytes | NDArray[np.uint8]) -> Page:
+def _page(kind: tuple[int, int], facts: list[int], content: bytes | memoryview) -> Page:
     """`facts` are the fields of the header for this kind of page, in their order."""
     page_type, field = kind
-    compressed = pa.Codec("zstd", ZSTD_LEVEL).compress(content, asbytes=True)
+    compressed = zstandard.ZstdCompressor(compression_params=_ZSTD).compress(content)
     header = _integers([page_type, len(content), len(compressed)])
     head = thrift.encode({**header, field: Typed(STRUCT, _integers(facts))})
     return Page(head + compressed, len(head) + len(content))
