@@ -4,7 +4,7 @@ Both read WARC, extract, keep English, apply the rules of Gopher, C4 and FineWeb
 write the documents' GPT-2 tokens in a shuffled order to one binary file with an index. Neither blocks URLs.
 
 The pages are those of benchmarks/web.py, and none repeats. datatrove reads one in eight, so its time is an estimate.
-With ETL_BENCH_PEER_STEP=1 it reads them all.
+With ETL_BENCH_PEER_STEP=1 it reads them all. It skips any page that takes over a second, so keep the machine quiet.
 """
 
 import json
@@ -67,6 +67,7 @@ def main():
             f"{peer_name}_seconds": theirs.seconds,
             f"{peer_name}_tokens": tokens_in(peer_out / "tokens", "*.ds") * PAGES // SAMPLED,
         },
+        datatrove_timeouts=theirs.stderr.count("Timeout while cleaning"),
         times_faster=ratio("seconds"),
         target=f"{TARGET} times datatrove",
         met=ratio("seconds") >= TARGET,

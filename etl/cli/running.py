@@ -149,3 +149,13 @@ def _send_tokenizer(sender: Any, *arguments: Any) -> None:
         sender.send(load_tokenizer(*arguments))
     except EtlError as error:
         sender.send(error)
+
+
+def modules_for_languages(request: str) -> list[str]:
+    """What workers should preload if these flags, or this recipe, seem to use the built-in language model.
+
+    A wrong guess costs half a second, and changes no result.
+    """
+    asks = re.search(r"""--(preset|language)[ =]|\b(preset|language)["']?:""", request)
+    declines = re.search(r"""language[-_]model|language["']?[ =:]+["']?none""", request)
+    return ["etl.cli.language_preload"] if asks and not declines else []

@@ -1,6 +1,9 @@
+from importlib import import_module
+
 import pytest
 
 import etl
+from etl.cli.running import modules_for_languages
 from etl.jobs.clean import clean_stages
 from etl.jobs.clean_options import CleanOptions
 from tests.prose import english
@@ -74,3 +77,20 @@ def test_conversations_are_filtered_and_deduplicated_and_keep_their_columns(tmp_
     summary = etl.write_jsonl(clean_stages(docs, min_chars=20, language="en", dedup="near"), tmp_path / "out")
     assert summary.rows.rejected == {"too_short": 1, "other_language": 1, "near_duplicate": 1}
     assert list(etl.kept(etl.read(tmp_path / "out")).columns) == ["prompt", "completion", "language", "language_score"]
+
+
+@pytest.mark.parametrize(
+    ("request_text", "is_loaded"),
+    [
+        ("crawl -o out --preset fineweb", True),
+        ("crawl -o out --language=de", True),
+        ("sources: {web: {inputs: crawl, clean: {preset: fineweb}}}", True),
+        ("crawl -o out --preset fineweb --language none", False),
+        ('{"clean": {"language": "en", "language_model": "lid.bin"}}', False),
+        ("language -o preset --quality", False),
+    ],
+)
+def test_workers_preload_the_language_model_only_for_a_job_that_names_it(request_text, is_loaded):
+    assert [import_module(name).__name__ for name in modules_for_languages(request_text)] == (
+        ["etl.cli.language_preload"] if is_loaded else []
+    )

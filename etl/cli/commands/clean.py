@@ -34,7 +34,7 @@ class _WithStageFlags(click.Command):
         # Local workers do their imports while the driver does its own, so this cannot wait for the parsed flags.
         words = {word.partition("=")[0] for word in args}
         if args and words.isdisjoint(["--scheduler", "--cluster", *ctx.help_option_names]):
-            warm_up(["etl.jobs.clean"])
+            warm_up(["etl.jobs.clean", *running.modules_for_languages(" ".join(args))])
         return super().parse_args(ctx, args)
 
     def _stage_flags(self) -> list[click.Parameter]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -35,7 +36,10 @@ def command(recipe: str, out: str, rebuild: bool, controls: dict[str, Any]) -> S
     from etl.run.cluster import warm_up
 
     if not controls["dry_run"]:
-        warm_up(["etl.jobs.clean", "etl.jobs.tokenize", "etl.recipes.token_steps"])
+        # Loading the recipe imports Dask, so only its text is at hand. A pipe can be read only once.
+        text = Path(recipe).read_text(errors="replace") if Path(recipe).is_file() and os.access(recipe, os.R_OK) else ""
+        modules = ["etl.jobs.clean", "etl.jobs.tokenize", "etl.recipes.token_steps"]
+        warm_up([*modules, *running.modules_for_languages(text)])
     return run_recipe(recipe, out, rebuild=rebuild, **controls)
 
 
