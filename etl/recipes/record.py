@@ -32,10 +32,14 @@ KEPT, SELECTED, TRAINING = "kept", "selected", "training"
 """The prefixes of the counters of each source's rows: in a cleaning step, in a mix, and in a tokenizing step."""
 ALL_ROWS = "_all"
 """Stands for a source in the counter of all sources' rows, with those for validation."""
+REPEATS = "_repeats"
+"""Stands before a source in the counter of its selected rows that repeat another."""
 UNREAD = "unread"
 """The prefix of the counters of a source's rows that could not be read in place, by their reasons."""
 ENDED_TOKENS = "tokens with end tokens"
 """What a draw into Parquet counts where the result is the same tokens in Megatron's format."""
+MADE_FROM = "made_from"
+"""In the manifest of a step that writes tokens again in another format: the step that has tokenized them."""
 FORMAT = 2
 """The first had no named mixes and no images, and stored the text in every step."""
 
@@ -125,6 +129,27 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def funnels_by_mix(self) -> dict[str, list[Funnel]]:
         return self.mixes or {"": self.sources}
+
+    def results_of(self, mix: str) -> list[str]:
+        """The steps that together hold each document of this mix's result once."""
+        own = steps_of_mix(self.steps, mix)
+        return token_steps(own)[:1] or ([in_mix(mix, MIX)] if mix else self.texts)
+
+    def documents(self, summaries: Mapping[str, Summary]) -> dict[str, int]:
+        """How many are in the result of each mix that is complete, with their repeats."""
+        done, counts = {name: step for name, step in summaries.items() if step.complete}, {}
+        for mix in self.funnels_by_mix:
+            # The rows that a conversion has read may be packed ones.
+            names = [done[name].about.get(MADE_FROM, name) if name in done else name for name in self.results_of(mix)]
+            if done.keys() >= set(names):
+                counts[mix] = sum(done[name].rows.kept for name in names)
+        return counts
+
+    def has_repeats(self, summaries: Mapping[str, Summary], mix: str) -> bool:
+        """Whether a selection or a further epoch has repeated documents in this mix."""
+        drawn = summaries.get(self.draw_step(mix) or "")
+        epochs = [part["readings"] for part in drawn.about.get("mix", ())] if drawn else []
+        return bool(drawn and drawn.counts.get("select.repeats")) or max(epochs, default=1) > 1
 
     def draws_splits(self, out: Location) -> bool:
         return self.format == 1 and not self.mixes_documents and MIX in self.steps and has_begun(out / MIX)

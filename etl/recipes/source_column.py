@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import counters, rows
-from etl.recipes.record import ALL_ROWS, KEPT, SOURCE, UNREAD
+from etl.recipes.record import ALL_ROWS, KEPT, REPEATS, SELECTED, SOURCE, UNREAD
 from etl.run.graph import Pipeline, Reader, Result, Source, Splits, Stage
 from etl.run.output import Folder
 from etl.sources.read import Files
@@ -79,6 +79,11 @@ class _Count(Stage):
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
         counts = {ALL_ROWS: kept.num_rows}
+        if self.counter_prefix == SELECTED and kept.num_rows:
+            # A selection writes the copies of a row next to each other.
+            same = (pc.equal(kept[name][1:], kept[name][:-1]) for name in (rows.SOURCE, rows.POSITION))
+            repeats = pc.value_counts(kept[SOURCE][1:].filter(pc.and_(*same)))
+            counts |= {f"{REPEATS}.{found['values']}": found["counts"] for found in repeats.to_pylist()}
         if rows.SPLIT in kept.column_names:
             kept = kept.filter(pc.equal(kept[rows.SPLIT], rows.TRAIN))
         counts |= {found["values"]: found["counts"] for found in pc.value_counts(kept[SOURCE]).to_pylist()}

@@ -73,6 +73,8 @@ def result_summary(
     about = {
         "steps": dict.fromkeys(states, "complete"),
         "results": [state.output for state in results.values()],
+        "documents": sum(record.documents(states).values()),
+        "has_repeats": any(record.has_repeats(states, mix) for mix in record.funnels_by_mix),
         "sources": msgspec.to_builtins(record.sources),
         **({"mixes": msgspec.to_builtins(record.mixes)} if record.mixes else {}),
         "tokens_estimated": record.results == record.texts and bool(first.about.get("tokens_estimated")),

@@ -19,7 +19,7 @@ from etl.recipes import origins
 from etl.recipes.cleaning_steps import with_only
 from etl.recipes.mix_steps import TextDrawStep
 from etl.recipes.mixing import WithChecksum
-from etl.recipes.record import ENDED_TOKENS, SOURCE, TRAINING
+from etl.recipes.record import ENDED_TOKENS, MADE_FROM, SOURCE, TRAINING
 from etl.recipes.source_column import count_by_source
 from etl.recipes.step import Controls, Step
 from etl.run.corpus import JoinInputs
@@ -118,7 +118,7 @@ class ConvertStep(Step):
         if tokenizing.layout in PACKED_LAYOUTS:
             end = {} if tokenizing.chat else {"end_token": tokenizer.framing.end}
             packing = {"layout": tokenizing.layout, "max_length": tokenizing.max_length or PADDED_LENGTH, **end}
-        tokens = _Tokenized(tokenizer.identity, tokenizer.size, packing).lift(tokens)
+        tokens = _Tokenized(tokenizer.identity, tokenizer.size, packing, self.after[0]).lift(tokens)
         if ends_documents_later(self.flags):
             require_end_token(tokenizer)
             tokens = end_documents(tokens, tokenizer.framing.end)
@@ -203,12 +203,13 @@ class _Tokenized(Stage):
     vocabulary_size: int
     packed_as: Mapping[str, Any] | None
     """The options of the step that packed the rows, which `etl grep` needs to follow a document from row to row."""
+    made_from: str
 
     name = "tokenize"
     reads = ()
 
     def about(self) -> dict[str, Any]:
-        return {"vocabulary_size": self.vocabulary_size}
+        return {"vocabulary_size": self.vocabulary_size, MADE_FROM: self.made_from}
 
     def apply(self, kept: pa.Table, prepared: None) -> Result:
         return Result()

@@ -44,7 +44,7 @@ class Axis:
         if not (high > low and math.isfinite(high - low)):
             return cls(title, [])
         step = max(least, _round_step((high - low) / _MOST_TICKS))
-        values = [step * count for count in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+        values = [step * count for count in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)]
         ticks = {spell(value): (value - low) / (high - low) for value in values}
         return cls(title, [(place, label) for label, place in ticks.items()])
 
@@ -103,7 +103,7 @@ def file_sizes(shown: Sequence[DataFile], files: Sequence[DataFile]) -> Chart | 
     caption = (
         f"From {format_size(min(sizes))} to {format_size(max(sizes))}, median {format_size(float(np.median(sizes)))}."
     )
-    across = Axis(f"{shown[0].name} to {shown[-1].name}", [])
+    across = Axis("files, in the order of their names", [])
     return Chart.of([file.bytes for file in shown], labels, across, "bytes", caption)
 
 

@@ -17,11 +17,15 @@ from PIL import Image
 from etl.base import rows
 from etl.base.errors import EtlError
 from etl.base.inputs import InputFile, Split
+from etl.base.origins import read_rows
 from etl.base.sizes import MIB
 from etl.base.storage import Entry
 from etl.base.tars.archive import Archive
 from etl.base.tars.sample_keys import split_name
 from etl.base.tars.tar import TarReader, text
+from etl.base.token_columns import IDS
+from etl.report.origin import Origin, origins_of
+from etl.report.output_rows import parts_of
 from etl.report.passages import Document, documents_of
 from etl.run.output import DataFile, Folder
 from etl.sinks.megatron_files import read_first_lengths
@@ -33,10 +37,13 @@ FILES = 8
 ROWS_IN_A_FILE = 1000
 BYTES_OF_A_FILE = 16 * MIB
 PICTURES = 48
+SHOWN_ROWS = 4
 _THUMBNAIL = (200, 200)
 _MOST_PIXELS = 50_000_000
 _PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP")
 _PICTURE_ENDINGS = (b"jpg", b"jpeg", b"png", b"webp", b"gif", b"avif", b"bmp")
+Beside = Sequence[Mapping[str, Any]]
+"""For each of a file's first rows that is shown, what its sidecar records."""
 
 
 @dataclass
@@ -54,15 +61,15 @@ class Sample:
     """What `lengths` count."""
     lengths: list[int] = field(default_factory=list)
     token_rows: list[list[Document]] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)
+    texts: list[tuple[str, Origin | None]] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     columns: ColumnTally = field(default_factory=ColumnTally)
 
-    def add(self, file: InputFile, text_column: str, pictures: int) -> None:
+    def add(self, file: InputFile, beside: Beside, text_column: str, pictures: int) -> None:
         if file.name.endswith(".parquet"):
-            self._add_table(_first_rows(file), text_column)
+            self._add_table(_first_rows(file), beside, text_column)
         elif file.name.endswith(".bin"):
-            self._add_megatron(file)
+            self._add_megatron(file, beside)
         elif file.name.endswith((".tar", ".tar.zst")):
             self._add_shard(file, pictures)
         elif file.name.endswith((".jsonl", ".jsonl.zst")):
@@ -70,37 +77,40 @@ class Sample:
             found = lines.read(Split(file, 0, stop, 0)).split()[0][:ROWS_IN_A_FILE]
             records = list(map(msgspec.json.decode, found))
             texts = [record.pop(text_column if text_column in record else "text", None) for record in records]
-            self._add_texts(texts)
+            self._add_texts(texts, beside)
             self.columns.count(pa.table({}), _sizes_of(texts), records)
 
-    def _add_table(self, table: pa.Table, text_column: str) -> None:
+    def _add_table(self, table: pa.Table, beside: Beside, text_column: str) -> None:
         if "input_ids" in table.column_names and (counts := rows.token_counts(table)) is not None:
             self.unit = "tokens in a row"
             self.lengths += counts.tolist()
-            self.token_rows.append(documents_of(table.slice(0, 1).to_pylist()[0]))
+            first = table.slice(0, len(beside)).to_pylist()
+            self.token_rows += [documents_of({**row, **more}) for row, more in zip(first, beside, strict=False)]
             self.columns.count(table, counts)
         elif name := next((name for name in (text_column, "text") if name in table.column_names), None):
-            self._add_texts(texts := table[name].to_pylist())
+            self._add_texts(texts := table[name].to_pylist(), beside)
             self.columns.count(table.drop_columns(name), _sizes_of(texts))
         else:
             self.columns.count(table, np.zeros(table.num_rows, np.int64))
 
-    def _add_megatron(self, file: InputFile) -> None:
+    def _add_megatron(self, file: InputFile, beside: Beside) -> None:
         index = file.location.parent / f"{file.location.name.removesuffix('.bin')}.idx"
         if entry := index.stat():
             with index.open(entry.size) as raw:
                 lengths, dtype = read_first_lengths(raw, ROWS_IN_A_FILE)
             with file.location.open(file.size) as raw:
-                ids = np.frombuffer(raw.read(lengths[0] * np.dtype(dtype).itemsize), dtype)
-            self.token_rows.append([Document(ids.tolist())])
-            self.unit = "tokens in a document"
+                for length, more in zip(lengths, beside, strict=False):
+                    ids = np.frombuffer(raw.read(length * np.dtype(dtype).itemsize), dtype)
+                    self.token_rows.append(documents_of({IDS: ids.tolist(), **more}))
+            self.unit = "tokens in a sequence"
             self.lengths += lengths
 
-    def _add_texts(self, values: Sequence[Any]) -> None:
+    def _add_texts(self, values: Sequence[Any], beside: Beside) -> None:
         texts = [value for value in values if isinstance(value, str)]
         self.unit = "characters in a document"
         self.lengths += map(len, texts)
-        self.texts += texts[:1]
+        first = [(value, more) for value, more in zip(values, beside, strict=False) if isinstance(value, str)]
+        self.texts += [(text, next(iter(origins_of(more)), None)) for text, more in first]
 
     def _add_shard(self, file: InputFile, wanted: int) -> None:
         self.unit = "bytes in a sample"
@@ -184,9 +194,13 @@ def sample_of(
     text_column, sample = folder.job().options.get("text_column", "text"), Sample()
     readable = [file for file in files if file.rows]
     chosen = [InputFile(folder.root / file.name, *listing[file.name]) for file in spread(readable, FILES)]
+    parts = {str(part.place): part for part in parts_of(folder)}
     for file in chosen:
         try:
-            sample.add(file, text_column, -(-PICTURES // len(chosen)))
+            part = parts[file.name]
+            count = min(part.file.rows, -(-SHOWN_ROWS // len(chosen)))
+            beside = read_rows(part.sidecar, 0, count).to_pylist() if part.sidecar else [{}] * count
+            sample.add(file, beside, text_column, -(-PICTURES // len(chosen)))
         except (EtlError, pa.ArrowException, ValueError) as error:
             problems.append(f"{file.name} could not be read: {error}")
     return chosen, sample

@@ -6,7 +6,7 @@ from tests.images import commands
 from tests.images.site import encoded, scene
 from tests.report import test_page
 
-run, page = commands.run, test_page.page
+run = commands.run
 
 
 def test_the_report_shows_sizes_scores_and_near_copies_side_by_side(run, tmp_path, page):

@@ -20,7 +20,7 @@ from etl.report.grep.vocabulary import Vocabulary
 _SIEVED = 62
 """The sieve follows so many bytes of the phrase, with a bit for each."""
 _WHOLE = np.uint64(1 << 63)
-_IN_CACHE = 1 << 16
+_IN_CACHE = 1 << 18
 _CONTEXT_TOKENS = 20
 
 
@@ -81,10 +81,11 @@ class Phrase:
 
     def excerpt(self, before: Sequence[int], ids: Sequence[int]) -> Excerpt | None:
         """The phrase as it is decoded, if its first visible byte is in the first of `ids`."""
-        earlier, first, later = map(self._vocabulary.joined, (before, ids[:1], ids[1:]))
-        starts = [found.start() - len(earlier) for found in self._as_bytes.finditer(earlier + first + later)]
-        if not any(0 <= start < len(first) for start in starts):
+        first, joined = self._vocabulary.joined(ids[:1]), self._vocabulary.joined(ids)
+        if not 0 <= joined.find(self._bytes) < len(first):
             return None
+        earlier = self._vocabulary.joined(before)
+        starts = [found.start() - len(earlier) for found in self._as_bytes.finditer(earlier + joined)]
         text = self._vocabulary.decode([*before, *ids])
         # Apart from spaces, the bytes and the text have the same occurrences.
         for start, found in zip(starts, self._with_any_spaces.finditer(text), strict=False):

@@ -36,8 +36,9 @@ class Vocabulary:
         # Each is decoded after a word, since decoders treat the first token of a text in another way.
         word = engine.encode(pa.array(["a"])).ids.tolist()
         skipped = len(engine.decode(word))
-        texts = (engine.decode([*word, id])[skipped:] for id in range(size))
-        self._pieces = [self._bytes_of(id, text).replace(b" ", b"") for id, text in enumerate(texts)] + [_UNKNOWN]
+        texts = [engine.decode([*word, id])[skipped:] for id in range(size)]
+        pieces = [self._bytes_of(id, text) if "\ufffd" in text else text.encode() for id, text in enumerate(texts)]
+        self._pieces = [*(piece.replace(b" ", b"") for piece in pieces), _UNKNOWN]
         self.pieces = pa.array(self._pieces, pa.binary())
         """By id. The last one is for all higher ids."""
 
@@ -62,8 +63,8 @@ class Vocabulary:
 
     def _bytes_of(self, id: int, text: str) -> bytes:
         """A token that holds a part of a character decodes to U+FFFD, so its bytes are taken from its name."""
-        name = self._engine.name_of(id) if "\ufffd" in text else ""
+        name = self._engine.name_of(id)
         if found := _BYTE_TOKEN.fullmatch(name):
             self._fallback[id] = int(found[1], 16)
             return bytes.fromhex(found[1])
-        return bytes(map(_BYTE_OF.__getitem__, name)) if name and set(name) <= _BYTE_OF.keys() else text.encode()
+        return bytes(map(_BYTE_OF.__getitem__, name)) if set(name) <= _BYTE_OF.keys() else text.encode()

@@ -10,7 +10,7 @@ import msgspec
 
 from etl.base.counters import is_counter
 from etl.base.secrets import printable
-from etl.base.sizes import format_count, format_seconds, format_size
+from etl.base.sizes import format_count, format_seconds, format_size, plural
 from etl.base.token_columns import describe_tokens
 from etl.run.output.records import Manifest, Rows, Totals
 
@@ -84,6 +84,9 @@ def lines_of(summary: Summary) -> list[tuple[str, str]]:
     if rejected:
         reasons = sorted(rows.rejected.items(), key=lambda item: -item[1])
         lines.append(("rejected", ", ".join(f"{reason} {count:,}" for reason, count in reasons)))
+    if documents := summary.about.get("documents"):
+        repeats = ", counting each repeat" if summary.about.get("has_repeats") else ""
+        lines.append(("result", plural(documents, "document") + repeats))
     if summary.tokens is not None:
         lines.append(("tokens", describe_tokens(summary.tokens, summary.counts, summary.about)))
     # A counter such as `tokenize._lost` is only material for its stage's note.

@@ -15,6 +15,7 @@ from etl.base.storage import Location
 from etl.run.cluster import ClusterOptions, default_client, requested
 from etl.run.cluster.machine import capacity
 from etl.run.output import Controls, Folder, Progress, Summary, Totals, audit
+from etl.run.output.overview import following_job
 from etl.run.schedule.loop import run_tasks
 from etl.run.schedule.scheduler import TASKS_PER_THREAD, Scheduler
 from etl.run.schedule.tasks import Ended, Task
@@ -44,7 +45,10 @@ class Scan:
             _run_in_threads(tasks, take)
             return
         progress = Progress(self._label, Totals(), total, visible=self.controls.progress)
-        run_tasks(self, progress, _InOrder(tasks, take, progress))
+        progress.units = len(tasks)
+        with following_job(self._label, str(self.folder)) as step:
+            step.passes.append((self._label, progress))
+            run_tasks(self, progress, _InOrder(tasks, take, progress))
 
     def landmarks(self) -> list[Location]:
         return [file.location for file in self.sample_inputs]
