@@ -39,6 +39,8 @@ class StepProgress:
     passes: list[tuple[str, Progress]] = field(default_factory=list)
     """Each with the part of the plan that it belongs to."""
     part: str = ""
+    input: str = ""
+    """The name of the one input of a mix that the present parts work on."""
     parts_ahead: list[str] = field(default_factory=list)
     """Such as dedup, shuffle and write. How many passes each takes depends on the data."""
     mix: list[Drawing] = field(default_factory=list)
@@ -47,8 +49,8 @@ class StepProgress:
     began: float | None = None
     ended: float | None = None
 
-    def begin_part(self, name: str) -> None:
-        self.part = name
+    def begin_part(self, stage: str) -> None:
+        self.part = name = part_name(stage, self.input)
         if name in self.parts_ahead:
             self.parts_ahead = self.parts_ahead[self.parts_ahead.index(name) + 1 :]
 
@@ -83,6 +85,10 @@ class Overview:
 _overview: ContextVar[Overview | None] = ContextVar("etl_overview", default=None)
 _step: ContextVar[StepProgress | None] = ContextVar("etl_step_progress", default=None)
 current_overview = _overview.get
+
+
+def part_name(stage: str, input: str) -> str:
+    return f"{stage} {input}".rstrip()
 
 
 def current_step() -> StepProgress:

@@ -28,7 +28,7 @@ from etl.run.graph.result import Result
 from etl.run.graph.stage import Stage, empty_table, with_rejected_rows
 from etl.run.output import JOB, Controls, Folder, Job, Outcome, Run, Summary, Superseded
 from etl.run.output.invalid import Change, InputsChanged, LossesAreRetried
-from etl.run.output.overview import Drawing, StepProgress, current_step
+from etl.run.output.overview import Drawing, StepProgress, current_step, part_name
 from etl.run.output.upgrade import draws_whole_partitions
 from etl.run.partitions.budget import Budget, Share
 from etl.run.partitions.draw import DrawInput
@@ -210,6 +210,7 @@ class FrameJob(Work):
         *earlier, last = self.phases(run)
         step = self._announce(earlier)
         for phase in earlier:
+            step.input = self._input_of(phase)
             match phase:
                 case RunCorpusStages(number, share):
                     corpus = StagedCorpus(passes, share, has_budget=self.budget.limit is not None)
@@ -230,6 +231,7 @@ class FrameJob(Work):
         assert isinstance(last, DrawIntoParts | Write)
         if isinstance(last, Write):  # any draw is over, so a shortfall is known before a file is written
             self.refuse_short_inputs(run, made)
+        step.input = ""
         step.begin_part("write")
         return made, self.write_files(run, made, last)
 
@@ -237,13 +239,20 @@ class FrameJob(Work):
     def _gathering(self) -> str:
         return "draw" if self.outline.is_drawn else "gather"
 
+    def _input_of(self, phase: Phase) -> str:
+        """The name of the input that it works on, if that is one of several."""
+        if isinstance(phase, RunCorpusStages) and len(self.pipelines) > 1:
+            return identity.name_of(self.pipelines[phase.input])
+        return ""
+
     def _announce(self, phases: Sequence[Phase]) -> StepProgress:
         """Tell the dashboard what lies ahead, and what each input is to give."""
         step, budget, ahead = current_step(), self.budget, list[str]()
         for phase in phases:
             match phase:
                 case RunCorpusStages(number):
-                    ahead += [stage.name for stage in self.pipelines[number].before(JoinInputs).wide_stages]
+                    stages = self.pipelines[number].before(JoinInputs).wide_stages
+                    ahead += [part_name(stage.name, self._input_of(phase)) for stage in stages]
                 case RunJoinedStages():
                     names = [stage.name for stage in self.pipelines[0].wide_stages]
                     ahead += names[names.index(JoinInputs.name) + 1 :]

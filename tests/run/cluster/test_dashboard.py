@@ -113,7 +113,7 @@ def test_a_browser_sees_the_figures_of_a_recipe_grow(page, tmp_path, small_token
     assert [amount for _, amount, _, _ in mix] == [f"{each['tokens']:,}" for each in drawn]
 
     text = page.inner_text("main")
-    assert all(part in text for part in (HOSTILE, "<b>bold</b>", "too_short", "other reasons", "dedup", "pack"))
+    assert all(part in text for part in (HOSTILE, "<b>bold</b>", "too_short", "other reasons", "dedup", "shuffle web", "pack"))
     assert page.locator("main img").count() == 0 and page.title() == "etl run: complete"
     assert not any(secret in page.content() for secret in (project.texts[0][:30], "sk-made-up-4242"))
     assert {url for url in requests if not url.startswith("data:")} == {link}
