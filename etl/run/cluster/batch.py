@@ -16,6 +16,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -121,6 +122,7 @@ class BatchCluster(Cluster):
         why = f" ({', '.join(reasons)})" if reasons else ""
         return f"waiting for {plural(len(self._jobs.worker_spec), 'job')} in the {self._file.type} queue{why}"
 
+    @cached_property
     def _dask_link(self) -> str:
         """Dask would name the address that the workers connect to, where the dashboard does not listen."""
         server = self._jobs.scheduler.http_server

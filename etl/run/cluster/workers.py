@@ -36,21 +36,30 @@ class Cluster:
         self._unchecked: set[str] = set()
         self._has_printed_link = False
 
-    @cached_property
+    @property
     def link(self) -> str:
-        """The address of the `/etl` page. Asking for it puts the page on the scheduler's web server."""
-        return page.link_beside(self._dask_link(), self._ask(page.installer()))
+        """The address of the `/etl` page, or of Dask's own if the scheduler cannot serve ours."""
+        prefix = self._page_prefix
+        return self._dask_link if prefix is None else page.link_beside(self._dask_link, prefix)
+
+    @cached_property
+    def _page_prefix(self) -> str | None:
+        """Asking for it puts the page on the scheduler's web server."""
+        try:
+            return str(self._ask(page.installer()))
+        except Exception as error:  # noqa: BLE001 - a scheduler can raise anything, and the job needs no page
+            log.warning("The scheduler cannot serve the page /etl: %s: %s", type(error).__name__, error)
+            return None
 
     def show(self, overview: Overview, prints_link: bool) -> None:
         """Have the page show `overview` until that ends."""
-        link = self.link
-        if overview.shown_on is not self.client:
+        if self._page_prefix is not None and overview.shown_on is not self.client:
             overview.shown_on = self.client
             overview.on_end.enter_context(page.publishing(overview, self.client))
         # The command has logged the link, and a notebook's progress bar has it.
         if prints_link and not (self._has_printed_link or log.isEnabledFor(logging.INFO) or displays.in_notebook()):
             self._has_printed_link = True
-            print(f"Dashboard: {link}", file=sys.stderr, flush=True)
+            print(f"Dashboard: {self.link}", file=sys.stderr, flush=True)
 
     def tend(self) -> dict[str, int]:
         """Replace lost workers where that is our task, and give the threads of each worker that is there now."""
@@ -122,6 +131,7 @@ class Cluster:
                 )
         self._unchecked.difference_update(asked)
 
+    @cached_property
     def _dask_link(self) -> str:
         return str(self.client.dashboard_link)
 

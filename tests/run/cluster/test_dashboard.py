@@ -113,7 +113,9 @@ def test_a_browser_sees_the_figures_of_a_recipe_grow(page, tmp_path, small_token
     assert [amount for _, amount, _, _ in mix] == [f"{each['tokens']:,}" for each in drawn]
 
     text = page.inner_text("main")
-    assert all(part in text for part in (HOSTILE, "<b>bold</b>", "too_short", "other reasons", "dedup", "shuffle web", "pack"))
+    assert all(
+        part in text for part in (HOSTILE, "<b>bold</b>", "too_short", "other reasons", "dedup", "shuffle web", "pack")
+    )
     assert page.locator("main img").count() == 0 and page.title() == "etl run: complete"
     assert not any(secret in page.content() for secret in (project.texts[0][:30], "sk-made-up-4242"))
     assert {url for url in requests if not url.startswith("data:")} == {link}
@@ -132,6 +134,14 @@ def test_a_failed_job_is_shown_without_its_message(tmp_path, link):
         etl.write_parquet(etl.step(docs, quote), tmp_path / "out")
     assert f"failed {tmp_path / 'out'}" in words(link) and "1 of the units failed" in words(link)
     assert "private" not in fetch(link)
+
+
+def test_a_job_runs_on_a_scheduler_that_cannot_serve_the_page(tmp_path, caplog):
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with Client(processes=False, protocol="tcp", **settings) as client:
+        client.cluster.scheduler.http_application = None
+        assert etl.write_parquet(etl.read(write_jsonl(tmp_path / "a.jsonl", ["a"])), tmp_path / "out").complete
+    assert caplog.text.count("cannot serve the page") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import dask.dataframe as dd
+import pandas as pd
 import pytest
 
 import etl
@@ -28,6 +30,21 @@ def test_tracked_items_are_equal_parts_of_the_rows(items, expected):
     with reporting(in_stage(100), worker):
         assert [worker.reports()[0].stage_done for _ in etl.track(items)] == expected
     assert worker.reports() == []
+
+
+@pytest.mark.parametrize(
+    ("stage", "rows", "name"),
+    [
+        (etl.extract_text, {"html": "<p>Some words.</p>"}, "extract"),
+        (etl.filter_language, {"text": "Some words."}, "language"),
+        (etl.convert_images, {"SAMPLE_ID": 1, "image_bytes": b"no picture"}, "convert"),
+    ],
+)
+def test_a_slow_stage_of_ours_counts_its_rows(stage, rows, name):
+    frame, activity = stage(dd.from_pandas(pd.DataFrame([rows] * 3), npartitions=1)), Activity(slow_stages=1)
+    with reporting(activity, Worker()):
+        frame.compute(scheduler="sync")
+    assert activity.report() == Report("", name, 3, 3, 1.0, 0)
 
 
 def test_outside_a_job_tracking_only_gives_the_items():
