@@ -1,4 +1,3 @@
-import dask.dataframe as dd
 import pandas as pd
 import pytest
 
@@ -40,8 +39,9 @@ def test_tracked_items_are_equal_parts_of_the_rows(items, expected):
         (etl.convert_images, {"SAMPLE_ID": 1, "image_bytes": b"no picture"}, "convert"),
     ],
 )
-def test_a_slow_stage_of_ours_counts_its_rows(stage, rows, name):
-    frame, activity = stage(dd.from_pandas(pd.DataFrame([rows] * 3), npartitions=1)), Activity(slow_stages=1)
+def test_a_slow_stage_of_ours_counts_its_rows(tmp_path, stage, rows, name):
+    pd.DataFrame([rows] * 3).to_parquet(tmp_path / "a.parquet")
+    frame, activity = stage(etl.read(tmp_path / "a.parquet")), Activity(slow_stages=1)
     with reporting(activity, Worker()):
         frame.compute(scheduler="sync")
     assert activity.report() == Report("", name, 3, 3, 1.0, 0)
