@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import logging
-import os
-import secrets
-from contextlib import AbstractContextManager, suppress
-from pathlib import Path
+from contextlib import AbstractContextManager
 
+from etl.base.own_secret import own_secret
 from etl.base.storage import Location, concurrently
 from etl.run.graph import pooling_in
 
 _POOL = ".etl/pool"
 _OPEN, _KEYED = "open", "keyed"
-_VARIABLE = "ETL_POOL_KEY"
-
-log = logging.getLogger("etl")
 
 
 def pool_of(out: Location, redacts: bool) -> AbstractContextManager[None]:
@@ -27,7 +21,7 @@ def pool_of(out: Location, redacts: bool) -> AbstractContextManager[None]:
     if not redacts:
         return pooling_in(out / _POOL / _OPEN)
     _clear(out / _POOL / _OPEN)
-    return pooling_in(out / _POOL / _KEYED, _secret())
+    return pooling_in(out / _POOL / _KEYED, own_secret())
 
 
 def clear_pool(out: Location) -> None:
@@ -36,29 +30,3 @@ def clear_pool(out: Location) -> None:
 
 def _clear(folder: Location) -> None:
     concurrently(lambda name: (folder / name).delete(), folder.listing(), local=folder.is_local)
-
-
-def _secret() -> bytes:
-    if given := os.environ.get(_VARIABLE):
-        return os.fsencode(given)
-    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
-    file = Path(home, "pretrain-etl", "pool.key")
-    try:
-        if not file.exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            draft = file.with_name(f"{file.name}.{secrets.token_hex(8)}")
-            draft.touch(0o600)
-            draft.write_text(secrets.token_hex(32))
-            with suppress(FileExistsError):  # another process was quicker, and its secret holds
-                os.link(draft, file)
-            draft.unlink()
-        return file.read_bytes().strip()
-    except OSError as error:
-        log.warning(
-            "Cannot keep a secret in %s (%s), so a rebuild will run the slow stages again. To avoid that, set %s to a "
-            "long random text.",
-            file,
-            error.strerror,
-            _VARIABLE,
-        )
-        return secrets.token_bytes(32)

@@ -12,7 +12,6 @@ from etl.cli.demo.crawl import write_crawl
 from etl.own.identity import identify
 from etl.own.reuse import reuse_of
 from etl.own.running import FileFunction
-from etl.recipes import pool
 from etl.run.graph import Reuse
 from etl.run.output import Folder, audit
 from tests.support import digests, documents, manifest, write_jsonl
@@ -277,7 +276,7 @@ def test_the_pool_of_a_recipe_that_redacts_is_of_no_use_without_the_secret(run, 
 
 def test_a_recipe_that_redacts_runs_where_no_secret_can_be_kept(run, tmp_path, monkeypatch):
     warnings = []
-    monkeypatch.setattr(pool.log, "warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr("etl.base.own_secret.log.warning", lambda text, *values: warnings.append(text % values))
     month(tmp_path, "a", documents(5))
     monkeypatch.delenv("ETL_POOL_KEY")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "a.jsonl"))

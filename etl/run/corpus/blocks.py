@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ import pyarrow as pa
 from etl.base import compact, rows
 from etl.base.arrays import Mask
 from etl.base.inputs import InputFile
-from etl.base.storage import Location, Write, concurrently
+from etl.base.storage import Write, concurrently
 from etl.run.corpus.interface import Cut
+from etl.run.corpus.staging import Staging
 from etl.run.graph.source import Reader, Source, auxiliary_frame
 from etl.run.graph.tables import streams_by
 from etl.run.output import Folder
@@ -41,7 +43,7 @@ class Span(NamedTuple):
     def part(self, start: int, stop: int) -> Span:
         return Span(self.block, self.start + start, self.start + stop, stop - start)
 
-    def tables(self, staging: Location, cut: Cut) -> list[pa.Table]:
+    def tables(self, staging: Staging, cut: Cut) -> list[pa.Table]:
         return [cut(read_block(staging, self.block), self.start, self.stop)]
 
 
@@ -53,7 +55,7 @@ class Slots(NamedTuple):
     stop: int
     weight: int
 
-    def tables(self, staging: Location, cut: Cut) -> list[pa.Table]:
+    def tables(self, staging: Staging, cut: Cut) -> list[pa.Table]:
         read = partial(read_slots, staging, start=self.start, stop=self.stop)
         return [table for tables in concurrently(read, self.blocks, local=staging.is_local) for table in tables]
 
@@ -67,7 +69,7 @@ class SortedSpan(NamedTuple):
     weight: int
     """The length of the range."""
 
-    def tables(self, staging: Location, cut: Cut) -> list[pa.Table]:
+    def tables(self, staging: Staging, cut: Cut) -> list[pa.Table]:
         tables = [table for each in self.slots for table in each.tables(staging, cut)]
         joined = pa.concat_tables(tables, promote_options="permissive")
         return [cut(_sorted_by(joined, self.key), self.start, self.start + self.weight)]
@@ -77,16 +79,16 @@ Partition: TypeAlias = tuple[Span | Slots | SortedSpan, ...]
 """What one partition reads of the staged blocks."""
 
 
-def read_block(staging: Location, block: Block) -> pa.Table:
-    return _table_in((staging / block.name).read(block.offset, block.offset + block.bytes))
+def read_block(staging: Staging, block: Block) -> pa.Table:
+    return _table_in(staging.read(block, 0, block.bytes))
 
 
-def read_slots(staging: Location, block: Block, start: int, stop: int) -> list[pa.Table]:
-    file, data_start = staging / block.name, block.offset + 8 * (block.slots + 1)
-    edges = np.frombuffer(file.read(block.offset + 8 * start, block.offset + 8 * (stop + 1)), "<i8").tolist()
+def read_slots(staging: Staging, block: Block, start: int, stop: int) -> list[pa.Table]:
+    data_start = 8 * (block.slots + 1)
+    edges = np.frombuffer(staging.read(block, 8 * start, 8 * (stop + 1)), "<i8").tolist()
     if edges[0] == edges[-1]:
         return []
-    data = pa.py_buffer(file.read(data_start + edges[0], data_start + edges[-1]))
+    data = pa.py_buffer(staging.read(block, data_start + edges[0], data_start + edges[-1]))
     streams = (data[begin - edges[0] : end - edges[0]] for begin, end in pairwise(edges) if end > begin)
     return [_table_in(stream) for stream in streams]
 
@@ -132,9 +134,13 @@ class BlockWriter:
         if self._write is None:
             staged = self._folder.staging / self._name
             self._write = self._stack.enter_context(staged.publish(self._folder.state / SCRATCH))
-        file = FileWriter(self._name, self._write)
+        staging, plain = Staging.of(self._folder), io.BytesIO()
+        file = FileWriter(self._name, self._write if staging.secret is None else plain.write)
         yield file
         written, sizes = file.record(table.num_rows), self._measure.sizes(table)
+        if staging.secret is not None:
+            self._write(staging.crypted(plain.getbuffer(), written.sha256))
+            facts["secret_id"] = staging.secret_id
         size = 0 if sizes is None else int(sizes.sum())
         block = Block(self._name, written.bytes, written.sha256, table.num_rows, size, offset=self._bytes, **facts)
         self.blocks.append(block)
@@ -188,7 +194,7 @@ def cut_rows(table: pa.Table, start: int, stop: int) -> pa.Table:
     return table.slice(start, stop - start)
 
 
-def block_frame(staging: Location, partitions: Sequence[Partition], schema: pa.Schema) -> dd.DataFrame:
+def block_frame(staging: Staging, partitions: Sequence[Partition], schema: pa.Schema) -> dd.DataFrame:
     """These columns of the blocks, for a stage's own use: they are not rows of the job."""
     return auxiliary_frame(partial(read_table, staging, schema, cut_rows), list(partitions) or [()], schema)
 
@@ -197,7 +203,7 @@ def block_frame(staging: Location, partitions: Sequence[Partition], schema: pa.S
 class StagedRows(Source):
     """The job's rows, as an earlier pass left them."""
 
-    staging: Location
+    staging: Staging
     schema: pa.Schema
     are_input_rows: bool
     blocks: Sequence[Block]
@@ -225,7 +231,7 @@ def _table_in(stream: bytes | pa.Buffer) -> pa.Table:
     return compact.widened(pa.ipc.open_stream(stream).read_all())
 
 
-def read_table(staging: Location, schema: pa.Schema, cut: Cut, staged: Partition) -> pa.Table:
+def read_table(staging: Staging, schema: pa.Schema, cut: Cut, staged: Partition) -> pa.Table:
     tables = [table for part in staged for table in part.tables(staging, cut)]
     wanted = set(schema.names)
     chosen = [table.select([name for name in table.column_names if name in wanted]) for table in tables]
@@ -237,7 +243,7 @@ def read_table(staging: Location, schema: pa.Schema, cut: Cut, staged: Partition
 
 
 def _read_rows(
-    staging: Location, schema: pa.Schema, cut: Cut, sort_by: str | None, staged: Partition, columns: list[str]
+    staging: Staging, schema: pa.Schema, cut: Cut, sort_by: str | None, staged: Partition, columns: list[str]
 ) -> pa.Table:
     if sort_by is None:
         return read_table(staging, schema, cut, staged)

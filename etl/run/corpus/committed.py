@@ -14,12 +14,13 @@ import pyarrow as pa
 
 from etl.base import counters, rows
 from etl.base.errors import FrontTooShort
-from etl.base.storage import Location, concurrently
+from etl.base.storage import concurrently
 from etl.run.corpus import blocks, front, pass_writer
 from etl.run.corpus.blocks import Slots, Span, block_frame
 from etl.run.corpus.interface import Corpus, Cut, Prepare, Tables
 from etl.run.corpus.passes import Pass, Passes
 from etl.run.corpus.scatter import Slotting, route, sorted_spans
+from etl.run.corpus.staging import Staging
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.protocols import Shuffles
 from etl.run.graph.result import Result
@@ -38,12 +39,12 @@ _MARKS = pa.schema(map(rows.STATUS.field, (rows.REASON, rows.DETAIL)))
 
 @dataclass(frozen=True)
 class _StagedTables(Tables):
-    staging: Location
+    staging: Staging
     schema: pa.Schema
     tables: Sequence[tuple[Span, ...]]
 
     @classmethod
-    def of(cls, staging: Location, schema: pa.Schema, staged: Sequence[Block]) -> _StagedTables:
+    def of(cls, staging: Staging, schema: pa.Schema, staged: Sequence[Block]) -> _StagedTables:
         return cls(staging, schema, [(Span.of(block),) for block in staged])
 
     def __len__(self) -> int:
@@ -65,7 +66,7 @@ class StagedCorpus(Corpus):
     """For the corpus stages of one input. The first that merges rows takes the input's `share` of the budget."""
 
     def __init__(self, passes: Passes, share: Share | None, has_budget: bool) -> None:
-        self._passes, self._share, self._staging = passes, share, passes.run.folder.staging
+        self._passes, self._share, self._staging = passes, share, passes.staging
         self.output, self.has_budget = passes.run.folder, has_budget
         self._put_off: Shuffles | None = None
         self._front: int | None = None

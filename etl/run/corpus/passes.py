@@ -22,6 +22,7 @@ from etl.run.corpus import front
 from etl.run.corpus.blocks import StagedRows, by_subset, row_ranges
 from etl.run.corpus.interface import Prepare
 from etl.run.corpus.pass_writer import Stager
+from etl.run.corpus.staging import Staging
 from etl.run.graph.pipeline import Pipeline
 from etl.run.graph.plan import default_limit, grouped, weight_of
 from etl.run.graph.stage import empty_table
@@ -52,6 +53,7 @@ class Passes:
 
     def __init__(self, run: Run, budget: Budget, least_row_bytes: int, pace: Pace | None = None) -> None:
         self.run, self.budget, self.pace, self._least_row_bytes = run, budget, pace, least_row_bytes
+        self.staging = Staging.of(run.folder)
         self.count = 0
         self.engines: list[str] = []
         """The fast engines that have worked on the staged rows so far."""
@@ -108,7 +110,7 @@ class Passes:
         names = dict.fromkeys(name for each in pipelines for name in each.frame.columns)
         schema = pa.schema(fields[name] for name in names if name not in rows.STATUS.names)
         are_input_rows = not are_final and all(pipeline.has_input_rows for pipeline in pipelines)
-        return StagedRows(staging=self.run.folder.staging, schema=schema, are_input_rows=are_input_rows, blocks=blocks)
+        return StagedRows(staging=self.staging, schema=schema, are_input_rows=are_input_rows, blocks=blocks)
 
     def evenly(self, staged: StagedRows, part_size: int | None = None) -> dd.DataFrame:
         """In partitions of even size, several to a `part_size`. None mixes held-out rows with others."""
@@ -129,7 +131,11 @@ class Passes:
         return front.steps_to_stage(amount * self.budget.measure.most_bytes, total, PARTITION_BYTES)
 
     def staged_sizes(self) -> dict[str, int]:
-        return {name: entry.size for name, entry in self.run.folder.staging.listing().items()}
+        """Of the files that this run can read. One that another secret has encrypted counts as lost."""
+        readable = ("", self.staging.secret_id)
+        encrypted = blocks_of(*self.run.receipts.values()) if self.staging.secret_id else []
+        lost = {block.name for block in encrypted if block.secret_id not in readable}
+        return {name: entry.size for name, entry in self.staging.place.listing().items() if name not in lost}
 
     def _gather_all(self, pipeline: Pipeline, name: str, prepare: Prepare | None, are_final: bool) -> StagedRows:
         current = self.begin([pipeline])

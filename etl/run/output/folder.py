@@ -72,6 +72,8 @@ class Folder:
     """
     scrub: Scrub | None = field(default=None, compare=False)
     """For a job that redacts, what every string passes through that could quote a row."""
+    secret: bytes | None = field(default=None, compare=False, repr=False)
+    """For a job that stages rows before it redacts them, what its blocks are encrypted with."""
 
     @classmethod
     def at(cls, out: Where, storage_options: Mapping[str, Any] | None = None) -> Folder:

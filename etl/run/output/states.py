@@ -56,6 +56,8 @@ class Block(Struct, frozen=True, omit_defaults=True):
     """If above zero, it is that many streams, after a table of where each begins."""
     slot_sizes: Binary = b""
     """The size of each slot's rows in the job's measure, as little-endian uint32, if they have a size."""
+    secret_id: str = ""
+    """Names the secret under which it is encrypted, if it is. `sha256` is of the bytes before that."""
 
     @property
     def weight(self) -> int:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from etl.base import rows
 from etl.base.errors import FrontTooShort, OutputError, StaleError, UnsoundError, UsageError
+from etl.base.own_secret import own_secret
 from etl.run.cluster import one_cluster, reserve_memory
 from etl.run.corpus.blocks import StagedRows
 from etl.run.corpus.committed import StagedCorpus
@@ -46,7 +47,7 @@ from etl.run.write.phases import (
     Write,
     first_share,
 )
-from etl.run.write.scrub import Scrubber
+from etl.run.write.scrub import Scrubber, stages_before_scrubbing
 from etl.run.write.sink import CutRule, Evenly
 
 Frames: TypeAlias = dd.DataFrame | Sequence[dd.DataFrame]
@@ -105,7 +106,8 @@ class FrameJob(Work):
         self.sources = [pipeline.source for pipeline in self.pipelines]
         files = (file for each in self.pipelines for source in each.sources for file in source.files)
         self.inputs = list({file.name: file for file in files}.values())
-        self.folder = replace(folder, scrub=Scrubber.of(self.pipelines, self.inputs))
+        secret = own_secret() if any(map(stages_before_scrubbing, self.pipelines)) else None
+        self.folder = replace(folder, scrub=Scrubber.of(self.pipelines, self.inputs), secret=secret)
         self.outline = Outline(list(map(_chain_of, self.pipelines)), budget, cut)
         self.outline.phases()  # which refuses a budget that does not fit the inputs
         self.plans: list[Plan] = []

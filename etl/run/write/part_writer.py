@@ -17,6 +17,7 @@ from etl.base import origins, rows
 from etl.base.errors import UsageError
 from etl.base.token_columns import ORIGINS
 from etl.run.corpus.blocks import read_block
+from etl.run.corpus.staging import Staging
 from etl.run.graph.accounting import Accounted, Tally
 from etl.run.output import FileWriter, Folder, Receipt
 from etl.run.output.states import Block, Drawn
@@ -63,7 +64,7 @@ class PartWriter:
 
         def tables() -> Iterator[tuple[Subset, pa.Table]]:
             for block in blocks:
-                table = read_block(self.folder.staging, block)
+                table = read_block(Staging.of(self.folder), block)
                 figures.update(self.measure.figures(table))
                 yield block.subset, _with_origins(rows.data_of(table), table)
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
 from etl.base.inputs import InputFile
 from etl.run.graph.pipeline import Pipeline
+from etl.run.graph.stage import WideStage
 
 _MOST_FOLDERS = 16
 _COPY = re.compile(r"copy of .*:\d+")
@@ -22,6 +24,12 @@ class Scrubs(Protocol):
     """A stage that removes something from the rows which the job must not store elsewhere either."""
 
     def scrub(self, texts: pa.Array) -> pa.Array: ...
+
+
+def stages_before_scrubbing(pipeline: Pipeline) -> bool:
+    """Whether a pass may stage what a later stage removes."""
+    from_first_pass = dropwhile(lambda stage: not isinstance(stage, WideStage), pipeline.stages)
+    return any(isinstance(stage, Scrubs) for stage in from_first_pass)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 from etl.run.corpus.blocks import block_writer, read_block, read_slots
+from etl.run.corpus.staging import Staging
 from etl.run.output import Folder
 from etl.run.partitions import Measure
 
@@ -14,8 +15,8 @@ def staged(tmp_path, table):
         writer.add(table)
         writer.add_slots(table, np.ones(table.num_rows, np.uint8), 2)
     whole, slotted = writer.blocks
-    assert read_block(folder.staging, whole).equals(table, check_metadata=True)
-    assert read_slots(folder.staging, slotted, 0, 2) == [table]
+    assert read_block(Staging.of(folder), whole).equals(table, check_metadata=True)
+    assert read_slots(Staging.of(folder), slotted, 0, 2) == [table]
     return writer.blocks
 
 
