@@ -6,6 +6,7 @@ import pytest
 import etl
 from etl.base import rows
 from etl.text.conversations import RejectedError, columns_in, conversations_of, text_of
+from etl.text.conversations.earlier import are_read_as_before
 from tests.outputs import rejects
 from tests.support import documents, write_jsonl
 from tests.text.marks import all_rows
@@ -149,3 +150,33 @@ def test_fields_that_a_large_file_first_has_far_from_its_start_are_not_lost(tmp_
     with_tools, in_lists, with_turns = conversations_of(table.slice(900, 3), columns_in(table.schema))
     assert (with_tools.messages[0], with_tools.tools) == (SYSTEM, [TOOL])
     assert (in_lists.messages, with_turns.messages) == ([SYSTEM, *PAIR], PAIR)
+
+
+@pytest.mark.parametrize("answer", ["Human: a primate", "Human: Hi\n\nAssistant: Hello", "USER: root"])
+@pytest.mark.parametrize("asked", [{"prompt": PAIR[0]["content"]}, {"prompt": PAIR[:1]}, {"messages": PAIR[:1]}])
+def test_an_answer_that_starts_like_a_transcript_stays_the_answer_to_its_prompt(asked, answer):
+    (found,) = parsed({**asked, "chosen": answer, "rejected": "3"})
+    assert (found.messages, found.rejected) == ([PAIR[0], {"role": "assistant", "content": answer}], PAIR[1:])
+
+
+@pytest.mark.parametrize("prompt", [None, "Add\n\n1 and 2", "\n\nHuman: Add\n\n1 and 2\n\nAssistant:"])
+def test_a_transcript_may_repeat_its_prompt(prompt):
+    start = "\n\nHuman: Add\n\n1 and 2\n\nAssistant: "
+    (found,) = parsed({"prompt": prompt, "chosen": start + "3", "rejected": start + "4"})
+    assert (found.messages, found.rejected) == (PAIR, [{"role": "assistant", "content": "4"}])
+
+
+@pytest.mark.parametrize(
+    ("record", "is_as_before"),
+    [
+        ({"prompt": "a", "completion": "b", "history": [["c", "d"]]}, True),
+        ({"prompt": [*PAIR, PAIR[0]], "completion": "b"}, True),
+        ({"prompt": [*PAIR, PAIR[0]], "completion": "b", "history": [["c", "d"]]}, False),
+        ({"prompt": "a", "completion": "b", "history": PAIR}, False),
+        ({"instruction": PAIR[:1], "output": "b"}, False),
+        ({"prompt": "15", "input": "5", "completion": "b"}, False),
+        ({"prompt": "a", "chosen": "Human: b", "rejected": "c"}, False),
+    ],
+)
+def test_an_output_of_the_release_goes_on_only_if_its_rows_are_read_as_they_were(record, is_as_before):
+    assert are_read_as_before(rows.with_status(pa.Table.from_pylist([record])), None) == is_as_before

@@ -37,7 +37,22 @@ def _is_plain(record: dict[str, Any], choice: Choice) -> bool:
         return fault.reason in ("unknown_role", "missing_conversation")
     if "system" in conversation.unused or any(message["role"] == "system" for message in conversation.messages[1:]):
         return False
+    if not isinstance(given.get("instruction", ""), str):
+        return False
+    # A history once had to be pairs of texts, and made the answers in a prompt trained.
+    if "history" in given and not (_are_pairs(given["history"]) and isinstance(given.get("prompt", ""), str)):
+        return False
     return all(_has_plain_turns(value, name in choice.turns) for name, value in given.items() if name != "history")
+
+
+def _are_pairs(history: Any) -> bool:
+    try:
+        exchanges = decode(history) if isinstance(history, str) else history
+    except ValueError:
+        return False
+    return isinstance(exchanges, list) and all(
+        isinstance(exchange, list) and all(isinstance(said, str) for said in exchange) for exchange in exchanges
+    )
 
 
 def _has_plain_turns(value: Any, holds_turns: bool) -> bool:

@@ -90,7 +90,7 @@ def _said_in(row: Record, choice: Choice) -> tuple[list[Message], int, list[Mess
         row.clear()
         return messages_of(turns), 0, None
     if choice.answers:
-        return *_answered(row, _answer(row.pop(choice.answers))), None
+        return *_answered(row, _answer(row.pop(choice.answers), row)), None
     if not choice.is_named and "chosen" in row and "rejected" in row and _has_pair(row):
         return _pair(row)
     for name in choice.turns:
@@ -120,7 +120,7 @@ def _has_pair(row: Record) -> bool:
 def _pair(row: Record) -> tuple[list[Message], int, list[Message]]:
     if any(row[name] in (None, []) for name in ("chosen", "rejected")):
         raise malformed("only one of chosen and rejected is there")
-    chosen, rejected = _answer(row.pop("chosen")), _answer(row.pop("rejected"))
+    chosen, rejected = _answer(row.pop("chosen"), row), _answer(row.pop("rejected"), row)
     if chosen[0]["role"] == rejected[0]["role"] == "assistant":
         messages, _ = _answered(row, chosen)
         return messages, len(messages) - len(chosen), rejected
@@ -133,12 +133,26 @@ def _pair(row: Record) -> tuple[list[Message], int, list[Message]]:
     return chosen, shared, rejected[shared:]
 
 
-def _answer(value: Any) -> list[Message]:
+def _answer(value: Any, row: Record) -> list[Message]:
     """The messages in a column of answers, which may also be a whole conversation."""
     if value in (None, []):
         raise RejectedError("missing_conversation")
     transcript = transcripts.turns_in(value) if isinstance(value, str) else None
+    if transcript and (question := _question_in(row)):
+        # Beside a prompt, an answer is a transcript only if it repeats that prompt and goes on.
+        asks_it = any(turn["content"].strip() == question for turn in transcript[:-1])
+        if len(transcript) < 2 or not (asks_it or value.strip().startswith(question)):
+            transcript = None
     return _said("assistant", transcript or value, reads_json=True)
+
+
+def _question_in(row: Record) -> str:
+    """The last turn of the prompt that `_answered` would take, if the row has one."""
+    for name in names.TURNS:
+        if row.get(name) and (last := messages_of(parsed(row[name], list, name))[-1])["role"] != "assistant":
+            return as_text(last["content"]).strip()
+    asked = next((row[name] for name in names.QUESTIONS if row.get(name)), "")
+    return as_text(_said("user", asked, reads_json=True)[-1]["content"]).strip()
 
 
 def _answered(row: Record, answer: list[Message]) -> tuple[list[Message], int]:
