@@ -23,7 +23,7 @@ from etl.base.spelling import spell
 from etl.matching.copies import LINKS, find_links, group_of, name_of, sign, signature_schema
 from etl.matching.earlier import KEPT_FILES, keep_rows, list_kept
 from etl.matching.stage import KeepEarliest
-from etl.matching.values import sort_keys
+from etl.matching.values import mixed_dates_error, mixes_dates, sort_keys
 from etl.run.corpus import Corpus, require_same_rows
 from etl.run.graph import TO, Exchange, Result, Stage, empty_table, map_tables
 from etl.run.output import Folder
@@ -113,6 +113,8 @@ def _counts(copies: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _combined(standings: pa.Table, clusters: Indices) -> pa.Table:
     """One standing for each cluster, in the order of the clusters. A document of an earlier corpus always wins."""
+    if mixes_dates(standings["number"], standings["value"]):
+        raise mixed_dates_error(f"The column of {spell('dedup_keep')}")
     keys = standings.select(["number", "value", "best"]).append_column("cluster", pa.array(clusters))
     keys = keys.append_column("is_own", pc.greater_equal(standings["best"], 0))
     descending = ("number", "value")

@@ -16,6 +16,7 @@ from etl.base.errors import InputError
 from etl.base.spelling import spell
 
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_YEARS = 10_000
 _OTHER_DATES = rf"(?i)^\d{{1,4}}[/.-]\d{{1,2}}[/.-]\d{{1,4}}\b|\b({_MONTH})[a-z]*\b.*\d{{4}}"
 
 
@@ -23,6 +24,7 @@ def sort_keys(table: pa.Table, path: Sequence[str]) -> tuple[Any, Any]:
     """Two columns that order the rows by the column, or the field of one, at `path`. Both are null without a value.
 
     The first has the number or time that a text spells, and decides before the second, which has the other values.
+    Only a time has both, so that `mixes_dates` can tell it from a number.
     """
     values = _at(table[path[0]], path)
     if pa.types.is_dictionary(values.type):
@@ -41,6 +43,12 @@ def sort_keys(table: pa.Table, path: Sequence[str]) -> tuple[Any, Any]:
         f"{'.'.join(path)!r} holds {kind}, which has no order. "
         f"Name a column of numbers, dates or text in {spell('dedup_keep')}."
     )
+
+
+def mixes_dates(numbers: Any, values: Any) -> bool:
+    """Whether these `sort_keys` are both of times and of numbers that are not years."""
+    has_times = pc.any(pc.and_(numbers.is_valid(), values.is_valid())).as_py()
+    return bool(has_times and are_no_years(numbers.filter(values.is_null()).drop_null()).any())
 
 
 def _at(values: Any, path: Sequence[str]) -> Any:
@@ -67,8 +75,8 @@ def _in_json(documents: Any, fields: Sequence[str]) -> pa.Array:
     return pa.array(map(plain, documents.to_pylist()), pa.string())
 
 
-def years_of(texts: Any) -> Any:
-    """Each date or time in ISO 8601 as a year with a fraction, and NaN for the other texts.
+def years_of(texts: Any) -> tuple[Any, Any]:
+    """Each date or time in ISO 8601 as a year with a fraction, and what rounding took from that. NaN for other texts.
 
     A bare year, which reads as a number, so has its place among them.
     """
@@ -77,9 +85,22 @@ def years_of(texts: Any) -> Any:
     spelled = pd.Series(texts.filter(may_be_time).to_pylist(), dtype=object)
     times = pd.to_datetime(spelled, format="ISO8601", utc=True, errors="coerce")
     days = times.dt.day_of_year - 1 + (times - times.dt.normalize()) / pd.Timedelta(days=1)
-    years = np.full(len(texts), np.nan)
+    years, rests = np.full((2, len(texts)), np.nan)
     years[may_be_time] = times.dt.year + days / 366
-    return years
+    rests[may_be_time] = days / 366 - (years[may_be_time] - times.dt.year)
+    return years, rests
+
+
+def are_no_years(numbers: Any) -> Any:
+    """Which numbers have no place among dates."""
+    return np.abs(np.asarray(numbers)) >= _YEARS
+
+
+def mixed_dates_error(name: str) -> InputError:
+    return InputError(
+        f"{name} has both ISO dates and numbers that are not years, such as epoch times, which have no order among "
+        "dates. Convert all of them to one form."
+    )
 
 
 def refuse_other_dates(texts: Any, unread: Any, name: str) -> None:
@@ -96,8 +117,10 @@ def _of_texts(texts: Any, name: str) -> tuple[Any, Any]:
     distinct = pc.unique(texts).drop_null()
     spelled = pd.Series(distinct.to_pylist(), dtype=object)
     numbers = np.array(pd.to_numeric(spelled, errors="coerce"), np.float64)
-    numbers = np.where(np.isnan(numbers), years_of(distinct), numbers)
+    is_number = pa.array(~np.isnan(numbers)).take(pc.index_in(texts, value_set=distinct))
+    numbers = np.where(np.isnan(numbers), years_of(distinct)[0], numbers)
     refuse_other_dates(texts, distinct.filter(np.isnan(numbers)), name)
     spelled_numbers = pa.array(numbers, from_pandas=True).take(pc.index_in(texts, value_set=distinct))
     is_other = pc.and_(spelled_numbers.is_null(), pc.not_equal(texts, ""))
-    return spelled_numbers, pc.if_else(is_other, texts, pa.scalar(None, pa.string()))
+    marks = pc.if_else(pc.and_not(spelled_numbers.is_valid(), is_number), "", pa.scalar(None, pa.string()))
+    return spelled_numbers, pc.if_else(is_other, texts, marks)

@@ -16,6 +16,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from etl.base.arrays import Hashes, Indices, Mask, mix, run_starts
+from etl.matching.values import are_no_years
 from etl.run.graph import TO
 from etl.selecting.selection import Selection
 
@@ -25,6 +26,8 @@ CANDIDATES = pa.schema(
     [
         *_GROUP,
         ("score", pa.float64()),
+        ("score_rest", pa.float64()),
+        ("is_text_date", pa.bool_()),
         ("weight", pa.int64()),
         ("times", pa.float64()),
         ("partition", pa.int64()),
@@ -33,10 +36,19 @@ CANDIDATES = pa.schema(
 )
 """A row has its `place` among the kept rows of its `partition`, and is written `times` times if it is selected.
 
-A missing `score` or `times` is NaN or null."""
+`score_rest` is what rounding took from the score. A missing `score` or `times` is NaN or null."""
 NUMBERED = pa.schema([*CANDIDATES, ("number", pa.int64()), _TO])
 """`number` counts the candidates of the whole corpus, so it does not depend on how they are partitioned."""
-SIZES = pa.schema([("partition", pa.int64()), ("rows", pa.int64()), ("rows_with_values", pa.int64()), _TO])
+SIZES = pa.schema(
+    [
+        ("partition", pa.int64()),
+        ("rows", pa.int64()),
+        ("rows_with_values", pa.int64()),
+        ("text_dates", pa.int64()),
+        ("no_years", pa.int64()),
+        _TO,
+    ]
+)
 KEYS = pa.schema([("key", pa.binary()), _TO])
 EDGES = pa.schema([*_GROUP, ("range", pa.int64()), ("rows", pa.int64()), ("weight", pa.int64()), _TO])
 VERDICTS = pa.schema([("place", pa.int64()), ("copies", pa.int64()), _TO])
@@ -44,7 +56,7 @@ VERDICTS = pa.schema([("place", pa.int64()), ("copies", pa.int64()), _TO])
 
 TIES, FRACTIONS = 1, 2
 """The two independent draws of each row."""
-_KEY = "S32"
+_KEY = "S40"
 _SIGN = np.uint64(1 << 63)
 
 
@@ -64,8 +76,10 @@ def draws(numbers: Any, seed: int, purpose: int) -> Hashes:
 
 def sizes(candidates: pa.Table) -> pa.Table:
     partitions, owners, counts = np.unique(np.asarray(candidates["partition"]), return_inverse=True, return_counts=True)
-    with_values = np.bincount(owners[_has_values(candidates)], minlength=len(partitions))
-    return pa.table([partitions, counts, with_values, np.zeros_like(counts)], schema=SIZES)
+    is_date = np.asarray(candidates["is_text_date"], bool)
+    kinds = (_has_values(candidates), is_date, are_no_years(candidates["score"]) & ~is_date)
+    of_kinds = [np.bincount(owners[kind], minlength=len(partitions)) for kind in kinds]
+    return pa.table([partitions, counts, *of_kinds, np.zeros_like(counts)], schema=SIZES)
 
 
 def sampled_keys(stride: int, candidates: pa.Table) -> pa.Table:
@@ -178,10 +192,14 @@ def _running_weight(ranked: pa.Table) -> Indices:
 
 def _keys(candidates: pa.Table, ties: Hashes) -> npt.NDArray[np.bytes_]:
     """Bytes that sort by group, then from the greatest score down, and then by `ties`."""
-    bits = (np.asarray(candidates["score"]) + 0.0).view(np.uint64)  # adding makes 0.0 of -0.0
-    descending = np.where(bits >= _SIGN, bits, ~bits ^ _SIGN)
-    words = [np.asarray(candidates["group_high"]), np.asarray(candidates["group_low"]), descending, ties]
+    descending = [_descending(candidates[name]) for name in ("score", "score_rest")]
+    words = [np.asarray(candidates["group_high"]), np.asarray(candidates["group_low"]), *descending, ties]
     return np.stack(words, axis=1).astype(">u8").view(_KEY).ravel()
+
+
+def _descending(floats: Any) -> Hashes:
+    bits = (np.asarray(floats) + 0.0).view(np.uint64)  # adding makes 0.0 of -0.0
+    return np.asarray(np.where(bits >= _SIGN, bits, ~bits ^ _SIGN), np.uint64)
 
 
 def _key_table(keys: npt.NDArray[np.bytes_]) -> pa.Table:

@@ -15,12 +15,13 @@ from etl.base import counters, rows
 from etl.base.errors import InputError, UsageError
 from etl.base.options import stored_options
 from etl.base.spelling import spell
+from etl.matching.values import mixed_dates_error
 from etl.run.corpus import Corpus, CorpusStage, Tables, require_same_rows
 from etl.run.graph import Exchange, Stage, empty_table, map_tables
 from etl.selecting import ranking
 from etl.selecting.repeats import repeated
 from etl.selecting.selection import MOST_REPEATS, Selection
-from etl.selecting.values import Expression, checked
+from etl.selecting.values import Expression, Numbers, checked
 from etl.text import columns
 from etl.text.dedup.signatures import checked_seed
 from etl.text.tokens.tokenize import count_tokens
@@ -114,17 +115,20 @@ class Select(CorpusStage):
         by, per, repeat_by = map(self.expressions.get, ("by", "per", "repeat_by"))
         groups = per.groups(kept) if per else np.zeros((count, 2), np.uint64)
         tokens = rows.token_counts(kept) if selection.weigh == "tokens" else None
-        times = repeat_by.numbers(kept) if repeat_by else np.full(count, (*selection.repeats, 1.0)[0])
+        times = repeat_by.numbers(kept).rounded if repeat_by else np.full(count, (*selection.repeats, 1.0)[0])
         if len(wrong := np.flatnonzero((times < 0) | (times > MOST_REPEATS))):
             raise InputError(
                 f"{selection.repeat_by} is {times[wrong[0]]:g} for a row, and a row is written from 0 to "
                 f"{MOST_REPEATS} times. Limit it, as in 'least(greatest({selection.repeat_by}, 0), 5)'."
             )
+        scores = by.numbers(kept) if by else Numbers(np.zeros(count), np.zeros(count), np.zeros(count, bool))
         return pa.table(
             {
                 "group_high": groups[:, 0],
                 "group_low": groups[:, 1],
-                "score": by.numbers(kept) if by else np.zeros(count),
+                "score": scores.rounded,
+                "score_rest": scores.rests,
+                "is_text_date": scores.is_text_date,
                 "weight": np.ones(count, np.int64) if tokens is None else np.maximum(tokens, 1),
                 "times": times,
                 "partition": np.full(count, partition, np.int64),
@@ -138,7 +142,7 @@ class Select(CorpusStage):
         seed = self.selection.seed
         batches, _ = corpus.regroup([candidates], RANGE_ROWS)
         count, unsorted = len(batches), batches.frame(*ranking.CANDIDATES.names)
-        counted = _each(ranking.sizes, ranking.SIZES, batches.frame("score", "times", "partition"))
+        counted = _each(ranking.sizes, ranking.SIZES, batches.frame("score", "is_text_date", "times", "partition"))
         sizes = _for_all(corpus, "sizes", counted, ranking.SIZES, self._require_values)
         sample = _each(partial(ranking.sampled_keys, max(1, RANGE_ROWS // _SAMPLED_PER_RANGE)), ranking.KEYS, unsorted)
         bounds = _for_all(corpus, "bounds", sample, ranking.KEYS, partial(ranking.bounds, count))
@@ -153,6 +157,8 @@ class Select(CorpusStage):
         if sizes.num_rows and not np.asarray(sizes["rows_with_values"]).any():
             names = " and in ".join(filter(None, (self.selection.by, self.selection.repeat_by)))
             raise InputError(f"No row has a number in {names}, so none would be selected. Name a column of numbers.")
+        if np.asarray(sizes["text_dates"]).any() and np.asarray(sizes["no_years"]).any():
+            raise mixed_dates_error(repr(self.selection.by))
         return sizes
 
     def _kept(self, corpus: Corpus, ranked: Tables) -> dd.DataFrame:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import dask.dataframe as dd
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
-from etl.base.arrays import Hashes
+from etl.base.arrays import Hashes, Mask
 from etl.base.errors import UsageError
 from etl.base.spelling import spell
 from etl.matching.values import refuse_other_dates, years_of
@@ -24,6 +25,17 @@ from etl.run.graph import empty_table
 from etl.sources.wanted import needing
 from etl.text.dedup.signatures import hash_texts
 
+_EXACT_INTEGERS = 2**53
+_WHOLE_NUMBER = r"^\s*[-+]?\d+\s*$"
+
+
+class Numbers(NamedTuple):
+    rounded: npt.NDArray[np.float64]
+    """NaN where a row has none."""
+    rests: npt.NDArray[np.float64]
+    """What rounding took from each, which orders those that are equal without it."""
+    is_text_date: Mask
+
 
 @dataclass(frozen=True)
 class Expression:
@@ -32,17 +44,18 @@ class Expression:
     fields: Sequence[str]
     """The names in it that are fields of a sample, and not columns."""
 
-    def numbers(self, table: pa.Table) -> npt.NDArray[np.float64]:
-        """NaN where a row has none. A date counts as a number, also where it is text."""
+    def numbers(self, table: pa.Table) -> Numbers:
+        """A date counts as a number, also where it is text."""
         values = self._values(table)
         if pa.types.is_temporal(values.type):
             values = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
         values = operands.as_text(values)  # JSON, such as a sample's field, may hold dates too
         numbers = np.asarray(operands.as_double(values).fill_null(np.nan), np.float64).copy()
-        if rows.is_text(values.type) and (is_other := np.isnan(numbers)).any():
-            numbers[is_other] = years_of(values.filter(is_other))
+        rests, is_other = _rests(values, numbers), np.isnan(numbers)
+        if rows.is_text(values.type) and is_other.any():
+            numbers[is_other], rests[is_other] = years_of(values.filter(is_other))
             refuse_other_dates(values, values.filter(np.isnan(numbers)), self.text.strip("`"))
-        return numbers
+        return Numbers(numbers, rests, is_other & ~np.isnan(numbers))
 
     def groups(self, table: pa.Table) -> Hashes:
         """A 128-bit hash of each value, as two columns. Rows without a value get zeros."""
@@ -58,6 +71,19 @@ class Expression:
 
     def _values(self, table: pa.Table) -> Any:
         return value_of(self.text, as_json_columns(table, self.fields))
+
+
+def _rests(values: Any, rounded: npt.NDArray[np.float64]) -> npt.NDArray[np.float64]:
+    """By how much each integer or decimal exceeds its float, where floats are further apart than 1."""
+    rests = np.zeros(len(rounded))
+    is_large = np.isfinite(rounded) & (np.abs(rounded) >= _EXACT_INTEGERS)
+    if pa.types.is_floating(values.type) or not is_large.any():
+        return rests
+    if rows.is_text(values.type):
+        is_large &= np.asarray(pc.match_substring_regex(values, _WHOLE_NUMBER).fill_null(False), bool)
+    pairs = zip(values.filter(is_large).to_pylist(), rounded[is_large].tolist(), strict=True)
+    rests[is_large] = [(Decimal(exact) if isinstance(exact, str) else exact) - int(near) for exact, near in pairs]
+    return rests
 
 
 def checked(frame: dd.DataFrame, option: str, text: str) -> tuple[dd.DataFrame, Expression]:

@@ -201,3 +201,26 @@ def test_other_inputs_or_options_are_refused_and_leave_the_output_alone(client, 
 def test_options_that_cannot_work_are_refused(options, message):
     with pytest.raises(etl.EtlError, match=message):
         ids(pa.table({"id": [0, 1], "tags": [["a"], []], "day": ["Monday", None]}), **options)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array(range(2**62 - 6, 2**62 + 6)),
+        pa.array(range(-(2**62), -(2**62) + 12)),
+        pa.array(range(2**64 - 12, 2**64), pa.uint64()),
+        pa.array(range(17 * 10**17, 17 * 10**17 + 12), pa.timestamp("ns")),
+        pa.array(range(10**20, 10**20 + 12), pa.decimal128(30)),
+        pa.array([str(2**62 + number) for number in range(12)], pa.json_()),
+        pa.array([f"2024-12-31T23:59:59.{999_988 + number}" for number in range(12)]),
+    ],
+    ids=lambda values: str(values.type),
+)
+def test_values_that_are_equal_as_floats_rank_exactly(values):
+    assert ids(pa.table({"id": range(12), "value": values}), by="value", max_rows=3) == [9, 10, 11]
+
+
+def test_dates_and_epoch_times_are_refused_also_in_partitions_of_their_own():
+    docs = dd.from_pandas(pd.DataFrame({"date": ["2024-05-31", "2024-06-01", "1500000000", "1500000001"]}), 2)
+    with pytest.raises(etl.InputError, match="'date' has both ISO dates and numbers that are not years"):
+        computed(etl.select(docs, by="date", top=0.5))

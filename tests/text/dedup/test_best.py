@@ -2,6 +2,8 @@ import datetime
 import random
 from decimal import Decimal
 
+import dask.dataframe as dd
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -112,6 +114,14 @@ def staying(values, name="value"):
 )
 def test_the_greatest_value_of_any_type_wins(values):
     assert staying(values) == 1
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_a_date_is_not_compared_with_an_epoch_time(partitions):
+    docs = dd.from_pandas(pd.DataFrame({"text": ["a", "a"], "date": ["2024-05-31", "1500000000"]}), partitions)
+    with pytest.raises(etl.InputError, match="both ISO dates and numbers that are not years"):
+        deduplicate(docs, dedup_keep="date").compute()
 
 
 def test_the_value_can_be_a_field_and_without_any_the_first_stays():
