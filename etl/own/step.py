@@ -198,6 +198,10 @@ class _OwnStep(Stage):
         return remarks
 
     @property
+    def counted_column(self) -> str | None:
+        return "text" if rows.TOKENS in self.added.names else None
+
+    @property
     def counter_prefix(self) -> str:
         return self.title
 

@@ -30,6 +30,13 @@ class WritesColumns(Protocol):
 
 
 @runtime_checkable
+class CountsTokens(Protocol):
+    @property
+    def counted_column(self) -> str | None:
+        """The column for which it sets `_tokens`, if it does. No later stage may change that column."""
+
+
+@runtime_checkable
 class Screens(Protocol):
     def screen(self, table: pa.Table) -> pa.Table:
         """The partition with the rows rejected that `apply` cannot take, such as those without a text."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,9 +21,11 @@ from etl.base.errors import InputError, UsageError
 from etl.base.options import stored_options
 from etl.base.spelling import for_python
 from etl.run.graph import expressions
+from etl.run.graph.counted import refuse_stale_counts
 from etl.run.graph.expressions import GraphObject, StageNode, each_partition
 from etl.run.graph.pool import Pool, Reuse
 from etl.run.graph.protocols import (
+    CountsTokens,
     DeclaresSchema,
     Judges,
     LimitsReuse,
@@ -155,17 +157,29 @@ def applied(stage: Stage, table: pa.Table, apply: Callable[[pa.Table], Result]) 
 class Apply(GraphObject):
     """The function of a stage's tasks."""
 
-    def __init__(self, stage: Stage, example: Any = None, has_tables: bool = False, pool: Pool | None = None) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        example: Any = None,
+        has_tables: bool = False,
+        pool: Pool | None = None,
+        counted: Sequence[str] = (),
+    ) -> None:
         """`example` is what `apply` gets in place of the result of `setup`, while the schema is being found."""
         super().__init__()
         self.stage, self._example, self._has_tables, self._pool = stage, example, has_tables, pool
         self._setup_key = stage._setup_key
+        self.counted = counted
+        """The columns that `_tokens` counts, which the stage must leave as they are."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_example": None}
 
     def with_stage(self, stage: Stage) -> Apply:
-        return Apply(stage, self._example, self._has_tables, self._pool)
+        return Apply(stage, self._example, self._has_tables, self._pool, self.counted)
+
+    def free_to_change(self) -> Apply:
+        return Apply(self.stage, self._example, self._has_tables, self._pool)
 
     def with_pool(self) -> Apply:
         """The same function, with the results that earlier jobs have stored for this stage."""
@@ -173,10 +187,14 @@ class Apply(GraphObject):
         thresholds = stage.thresholds if isinstance(stage, Judges) else ()
         options = {name: value for name, value in stage.options().items() if name not in thresholds}
         pool = Pool.open(title_of(stage), options, stage.reuse if isinstance(stage, LimitsReuse) else Reuse())
-        return Apply(stage, self._example, self._has_tables, pool)
+        return Apply(stage, self._example, self._has_tables, pool, self.counted)
 
     def on(self, frame: dd.DataFrame, *others: Any) -> dd.DataFrame:
         frame = with_rejected_rows(frame)
+        if rows.TOKENS in frame.columns and _counted_by(self.stage):
+            frame = _before_recounting(frame)
+        elif rows.TOKENS in frame.columns and not self.stage.only_marks:
+            self.counted = _counted_in(frame)
         meta = meta_after(self, frame)
         return each_partition(self, frame, *others, meta=meta, label=self.stage.name, kind=StageNode)
 
@@ -186,7 +204,10 @@ class Apply(GraphObject):
         doing.enter(title_of(self.stage), is_slow=takes_long(self.stage))
         doing.partition_rows = doing.partition_rows or table.num_rows
         given = list(map(rows.to_table, others)) if self._has_tables else next(iter(others), None)
-        result = rows.to_frame(self._transformed(table, given))
+        transformed = self._transformed(table, given)
+        if self.counted:
+            refuse_stale_counts(title_of(self.stage), self.counted, table, transformed)
+        result = rows.to_frame(transformed)
         if not self.stage.merges_rows and len(result) == len(frame) and pd.api.types.is_integer_dtype(frame.index):
             # pandas aligns by the index when a column from before the stage is assigned after it.
             result.index = frame.index.rename(None)
@@ -244,6 +265,41 @@ class Expand(GraphObject):
     def schema_without_rows(self, table: pa.Table) -> pa.Schema:
         no_rows = expressions.from_items(rows.to_frame, [table], rows.to_frame(table), "empty")
         return empty_table(self.stage.lazily(no_rows)).schema
+
+
+def _counted_by(stage: Stage) -> str | None:
+    return stage.counted_column if isinstance(stage, CountsTokens) else None
+
+
+def _counted_in(frame: dd.DataFrame) -> Sequence[str]:
+    """The column that the last count read. For one that is gone, such as a chat's text, those that it was made of."""
+    counted, made_of = None, dict[str, Sequence[str]]()
+    for node in expressions.in_order(frame.expr):
+        if isinstance(function := expressions.function_of(node), Apply):
+            counted = _counted_by(function.stage) or counted
+            if isinstance(function.stage, ReadsColumns):
+                made_of |= dict.fromkeys(set(node.columns) - set(node.frame.columns), function.stage.reads)
+    if counted is None:
+        return ()
+    return (counted,) if counted in frame.columns else made_of.get(counted, ())
+
+
+def _before_recounting(frame: dd.DataFrame) -> dd.DataFrame:
+    """`frame`, whose last stages may change the text. Those before a wide stage may not, since it can use the count."""
+    freed = set[Apply]()
+    for node in expressions.in_order(frame.expr):
+        function = expressions.function_of(node)
+        if isinstance(function, Expand):
+            freed.clear()
+        elif isinstance(function, Apply) and function.counted:
+            freed.add(function)
+
+    def free(node: expressions.Node, _: expressions.Node) -> expressions.Node:
+        function = expressions.function_of(node)
+        is_freed = isinstance(function, Apply) and function in freed
+        return expressions.with_function(node, function.free_to_change()) if is_freed else node
+
+    return expressions.frame_of(expressions.rewritten(frame.expr, free)) if freed else frame
 
 
 def meta_after(function: Apply | Expand, frame: dd.DataFrame) -> pd.DataFrame:

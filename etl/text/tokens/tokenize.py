@@ -159,7 +159,7 @@ def count_tokens(
 ) -> dd.DataFrame:
     """Add `_tokens`, each text's number of tokens without special ones, which a sink's budget then counts.
 
-    Without a `tokenizer` the number is an estimate.
+    Without a `tokenizer` the number is an estimate. Count after the last stage that changes the text.
 
     >>> etl.read("corpus/").pipe(etl.count_tokens, "openai-community/gpt2")["_tokens"].sum().compute() > 0
     np.True_
@@ -315,6 +315,10 @@ class Tokenize(_WithTokenizer):
 class CountTokens(_WithTokenizer):
     name = "count"
 
+    @property
+    def counted_column(self) -> str:
+        return self.text_column
+
     def apply(self, kept: pa.Table, definition: Definition) -> Result:
         encoder = encoder_for(definition, self.engine)
         texts, fits, result = self.admitted(kept, encoder)
@@ -324,6 +328,10 @@ class CountTokens(_WithTokenizer):
 
 class EstimateTokens(TextStage):
     name = "count"
+
+    @property
+    def counted_column(self) -> str:
+        return self.text_column
 
     def options(self) -> dict[str, Any]:
         return {"text_column": self.text_column, "tokenizer": None}
