@@ -93,6 +93,14 @@ def test_no_step_of_a_recipe_that_redacts_holds_raw_text(run, out, tmp_path):
         assert sorted(etl.read(out / step)["text"].compute()) == sorted(REDACTED)
 
 
+def test_what_a_source_stages_before_the_redaction_is_unreadable(run, out, monkeypatch):
+    monkeypatch.setattr("etl.run.output.run.Run._clear", lambda *_: None)  # as if it were killed at its very end
+    run("sources: {web: {inputs: web.jsonl, clean: {dedup_passages: 50}}}\nclean: {redact: email}")
+    staged = [file.read_bytes() for file in (out / "sources/web/.etl/staging").iterdir()]
+    assert staged and not any(b"post.example" in data for data in staged)
+    assert texts(out / "sources/web")[:20] == REDACTED
+
+
 def test_redaction_for_all_sources_finds_a_text_column_of_another_name(run, out, tmp_path):
     write_jsonl(tmp_path / "code.jsonl", [{"content": text, "text": "another column"} for text in PAGES])
     run("sources: {code: {inputs: code.jsonl, text_column: content}}\nclean: {redact: email, min_chars: 20}")
