@@ -6,6 +6,7 @@ Each step stores the origins of its own rows, so none of them needs an earlier s
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import origins, rows
+from etl.base.results import SOURCES
 from etl.base.storage import Location
 from etl.base.token_columns import ORIGINS
 from etl.recipes.carried import as_strings
@@ -44,7 +46,8 @@ def looked_up(docs: dd.DataFrame, steps: Sequence[Location], *, renamed: bool = 
         return docs
     digest = hashlib.sha256("".join(file.sha256 for file in sidecars).encode()).hexdigest()
     reads = tuple(name for name in _NAMES if renamed and name in docs.columns)
-    return _LookUp(reads, renamed, {str(folder.root): folder.state for folder in folders}, digest).lift(docs)
+    within = SOURCES if len(folders) > 1 else ""
+    return _LookUp(reads, renamed, {within + folder.root.name: folder.state for folder in folders}, digest).lift(docs)
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class _LookUp(Stage):
     reads: tuple[str, ...]
     renamed: bool
     states: Mapping[str, Location] = field(repr=False)
-    """The state folder of each step, by the step's path."""
+    """The state folder of each step, by the end of the step's path. Rows staged before a move have another start."""
     digest: str
 
     name = "origins"
@@ -93,8 +96,10 @@ class _LookUp(Stage):
         return Result({ORIGINS: _origins(source, file, position, kept)})
 
     def _sidecar_of(self, part: str) -> Location:
-        step = next(step for step in self.states if part.startswith(f"{step}/"))
-        return self.states[step] / origins.sidecar_of(part.removeprefix(f"{step}/"))
+        steps = "|".join(map(re.escape, self.states))
+        found = re.search(rf"/({steps})/((?:{rows.TRAIN}/|{rows.VALIDATION}/)?[^/]+)$", part)
+        assert found, part
+        return self.states[found[1]] / origins.sidecar_of(found[2])
 
 
 def _origins(sources: Any, files: Any, positions: Any, documents: pa.Table) -> pa.ListArray:

@@ -12,6 +12,7 @@ from etl.report.origin import origins_of
 from etl.report.output_rows import parts_of, rows_from
 from etl.report.passages import decoder_of, documents_of
 from etl.run.output import Folder
+from etl.run.write.parts import PartsJob
 from tests.cli.in_process import invoke, printed
 from tests.support import documents, manifest, write_jsonl
 from tests.text.chat.stock import CHATML, answer, tokenizer_for, user
@@ -122,6 +123,22 @@ def test_tokens_are_made_again_when_the_same_rows_now_come_from_other_places(run
     run(recipe, rebuild=True)
     assert manifest(tmp_path / "out/sources/web")["files"] == before
     assert_traced(tmp_path / "out/tokens")
+
+
+def test_rows_that_were_staged_before_the_output_moved_keep_their_origins(run, sources, tmp_path, monkeypatch):
+    recipe, write_files = {"sources": sources, "clean": {"language": "any", "dedup": "exact"}}, PartsJob.write_files
+
+    def stopping_in_clean(job, ongoing, *others):
+        if ongoing.folder.root.name == "clean":
+            raise KeyboardInterrupt
+        return write_files(job, ongoing, *others)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(PartsJob, "write_files", stopping_in_clean)
+        run(recipe)
+    (tmp_path / "out").rename(tmp_path / "moved")
+    run(recipe, "moved")
+    assert_traced(tmp_path / "moved/clean")
 
 
 def test_a_url_that_is_redacted_is_recorded_only_so(run, small_tokenizer, tmp_path):
