@@ -23,6 +23,8 @@ from etl.sources.formats.text_pointers import has_pointers, with_text
 SHARDS = (".tar", ".tar.zst")
 _STREAMED = (".jsonl", ".jsonl.zst", *SHARDS)
 _BATCH_TOKENS = 1 << 21
+_NO_COLUMN = "_no_text"
+"""A reader rejects a row whose text column holds a number, which an output's `text` may."""
 
 Batches: TypeAlias = Iterator[tuple[int, pa.Table]]
 """Tables, each with the index of its first row in the file."""
@@ -144,7 +146,8 @@ def _streamed(place: Location, size: int, columns: Sequence[str] | None) -> Iter
         with place.open(size) as raw:
             yield from sink.read(io.BufferedReader(cast(io.RawIOBase, raw)))
         return
-    frame = read_shards(place, extensions=columns) if place.name.endswith(SHARDS) else read(place)
+    is_shard = place.name.endswith(SHARDS)
+    frame = read_shards(place, extensions=columns) if is_shard else read(place, text_column=_NO_COLUMN)
     source = Pipeline.of(frame).sources[0]
     for splits in source.plan():
         yield rows.data_of(rows.kept(source.reader()(splits, source.schema.names)))

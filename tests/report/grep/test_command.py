@@ -29,6 +29,12 @@ def test_rows_of_text_are_numbered_as_show_numbers_them_and_named_by_their_colum
     assert invoke("grep", out, ".*").stderr.endswith("No row has the phrase.\n")
 
 
+def test_json_lines_are_searched_though_their_column_text_holds_numbers(tmp_path):
+    pq.write_table(pa.table({"text": [1, 2], "body": ["a stone", "a river"]}), tmp_path / "a.parquet")
+    etl.write_jsonl(etl.read(tmp_path / "a.parquet", text_column="body"), tmp_path / "out")
+    assert [(m["row"], m["column"]) for m in printed("grep", tmp_path / "out", "river", "--json")] == [(1, "body")]
+
+
 def test_strings_are_found_at_any_depth_and_not_by_their_escapes(tmp_path):
     chats = [{"messages": [user("a river"), answer(f'say "é"\n{number}')]} for number in range(3)]
     etl.write_parquet(etl.read(write_jsonl(tmp_path / "a.jsonl", chats)), tmp_path / "json")
