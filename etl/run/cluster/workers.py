@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import dask
 from distributed import Client
 
 from etl.base.errors import EtlError
@@ -40,7 +41,7 @@ class Cluster:
     def link(self) -> str:
         """The address of the `/etl` page, or of Dask's own if the scheduler cannot serve ours."""
         prefix = self._page_prefix
-        return self._dask_link if prefix is None else page.link_beside(self._dask_link, prefix)
+        return self._usable_link if prefix is None else page.link_beside(self._usable_link, prefix)
 
     @cached_property
     def _page_prefix(self) -> str | None:
@@ -130,6 +131,15 @@ class Cluster:
                     "Keep inputs and output on storage that every node shares."
                 )
         self._unchecked.difference_update(asked)
+
+    @cached_property
+    def _usable_link(self) -> str:
+        try:
+            return self._dask_link
+        except KeyError as name:
+            log.warning("Dask's setting distributed.dashboard.link needs %s, which is not set here.", name)
+            with dask.config.set({"distributed.dashboard.link": "{scheme}://{host}:{port}/status"}):
+                return self._dask_link
 
     @cached_property
     def _dask_link(self) -> str:

@@ -10,12 +10,14 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+import dask
 import pytest
 from distributed import Client
 
 import etl
 from etl.run.cluster.connect import active_cluster
 from etl.run.cluster.dashboard.page import link_beside
+from etl.run.cluster.workers import Cluster
 from tests.slurm import cluster_flag
 from tests.support import documents, free_port, start_etl, wait_until, write_jsonl
 
@@ -156,6 +158,12 @@ def test_a_job_runs_on_a_scheduler_that_cannot_serve_the_page(tmp_path, caplog):
 )
 def test_the_link_follows_a_proxy_and_a_prefix(dask_link, prefix, expected):
     assert link_beside(dask_link, prefix) == expected
+
+
+def test_a_link_setting_that_needs_an_unset_variable_stops_no_job(client, link, caplog):
+    with dask.config.set({"distributed.dashboard.link": "{UNSET_HUB_PREFIX}proxy/{port}/status"}):
+        assert Cluster(client).link == link
+    assert "UNSET_HUB_PREFIX" in caplog.text
 
 
 def test_every_link_is_relative_so_that_it_holds_behind_a_proxy(link):
