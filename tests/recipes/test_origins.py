@@ -11,10 +11,11 @@ from etl.base.storage import Location
 from etl.report.origin import origins_of
 from etl.report.output_rows import parts_of, rows_from
 from etl.report.passages import decoder_of, documents_of
+from etl.run.corpus import passes
 from etl.run.output import Folder
 from etl.run.write.parts import PartsJob
 from tests.cli.in_process import invoke, printed
-from tests.support import documents, manifest, write_jsonl
+from tests.support import digests, documents, manifest, write_jsonl
 from tests.text.chat.stock import CHATML, answer, tokenizer_for, user
 
 WEB, BOOKS = documents(120, words=(5, 60)), documents(40, 1, words=(5, 60))
@@ -171,3 +172,24 @@ def test_chats_are_traced(run, tmp_path):
     for step in ("tokens", "mix"):
         found = printed("grep", tmp_path / "out" / step, "stone ", "--json")
         assert found and all(f"stone {match['origin']['id'][1:]}." in match["excerpt"] for match in found)
+
+
+@pytest.mark.repetition
+def test_the_paths_of_the_inputs_do_not_decide_how_rows_are_divided(
+    run, sources, small_tokenizer, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(passes, "PARTITION_BYTES", 8000)
+    longer = shutil.copytree(tmp_path / "web", tmp_path / ("w" * 250))
+    for name, inputs in (("a", "web/"), ("b", str(longer))):
+        both = {"web": {"inputs": inputs, "weight": 3}, "books": {"inputs": "books.jsonl", "weight": 1}}
+        run({"sources": both, "tokens": 6000, "tokenize": {"tokenizer": str(small_tokenizer), "shuffle": True}}, name)
+    assert digests(tmp_path / "a/tokens") == digests(tmp_path / "b/tokens")
+
+
+def test_the_signature_of_an_input_url_is_not_recorded(run, minio, bucket, tmp_path):
+    minio.fs.pipe(f"{bucket}/a.jsonl", b'{"text": "one"}\n')
+    address = minio.fs.url(f"{bucket}/a.jsonl")
+    assert "Signature=" in address
+    run({"sources": {"web": {"inputs": address}}})
+    [(_, origin)] = traced(tmp_path / "out/sources/web")
+    assert origin.file == address.partition("?")[0]

@@ -128,6 +128,7 @@ def test_a_finished_recipe_opens(archive, tmp_path):
     before = {step: digests(out / step) for step in outputs(out)}
     run_etl("verify", HERE / "finished/out", cwd=tmp_path)
     run_etl("status", HERE / "finished/out", cwd=tmp_path)
+    assert "in the result" in Path(etl.write_report(out, tmp_path / "report.html")).read_text()
     summary = run()
     assert summary["status"] == "already complete"
     assert summary["about"]["steps"] == {str(step): "complete" for step in before}

@@ -18,6 +18,7 @@ from etl.base import compact, rows
 from etl.base.arrays import Mask
 from etl.base.inputs import InputFile
 from etl.base.storage import Write, concurrently
+from etl.base.token_columns import ORIGINS
 from etl.run.corpus.interface import Cut
 from etl.run.corpus.staging import Staging
 from etl.run.graph.source import Reader, Source, auxiliary_frame
@@ -104,7 +105,7 @@ class BlockWriter:
         compression = codec if compact.is_worth_compressing(table) else None
         options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
         stored = compact.narrowed(table)
-        decoded = table.nbytes if compression or stored is not table else 0
+        decoded = _weight_of(table) if compression or stored is not table or ORIGINS in table.column_names else 0
         with (
             self._block(table, subset=subset, decoded=decoded) as file,
             pa.ipc.new_stream(file, stored.schema, options=options) as writer,
@@ -124,7 +125,7 @@ class BlockWriter:
         offsets, data = streams_by(compact.narrowed(stored), slots, count, compression)
         sizes = self._measure.sizes(stored)
         slot_sizes = b"" if sizes is None else np.bincount(slots, sizes, count).astype("<u4").tobytes()
-        with self._block(table, slots=count, slot_sizes=slot_sizes, subset=subset, decoded=table.nbytes) as file:
+        with self._block(table, slots=count, slot_sizes=slot_sizes, subset=subset, decoded=_weight_of(table)) as file:
             file.write(offsets.astype("<i8").tobytes())
             file.write(data)
 
@@ -145,6 +146,12 @@ class BlockWriter:
         block = Block(self._name, written.bytes, written.sha256, table.num_rows, size, offset=self._bytes, **facts)
         self.blocks.append(block)
         self._bytes += written.bytes
+
+
+def _weight_of(table: pa.Table) -> int:
+    """The weights of blocks decide how rows are divided, so in a recipe the paths of files do not count."""
+    paths = (ORIGINS, rows.SOURCE) if ORIGINS in table.column_names else ()
+    return int(table.select([name for name in table.column_names if name not in paths]).nbytes)
 
 
 @contextmanager
