@@ -73,7 +73,7 @@ def result_summary(
     about = {
         "steps": dict.fromkeys(states, "complete"),
         "results": [state.output for state in results.values()],
-        "documents": sum(record.documents(states).values()),
+        "samples" if record.has_images else "documents": sum(record.documents(states).values()),
         "has_repeats": any(record.has_repeats(states, mix) for mix in record.funnels_by_mix),
         "sources": msgspec.to_builtins(record.sources),
         **({"mixes": msgspec.to_builtins(record.mixes)} if record.mixes else {}),

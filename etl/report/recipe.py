@@ -14,11 +14,12 @@ from etl.report.columns import Sections
 from etl.report.funnel import levels_of
 from etl.report.job import job_view
 from etl.report.redaction import Scrubber
+from etl.report.samples import spread
 from etl.report.templates import fill
 from etl.run.output import audit, lines_of
 from etl.sinks.usage import with_present_path
 
-_PASSAGES = 3
+_PASSAGES, _PICTURES = 3, 12
 """The page of the step has more."""
 
 
@@ -35,7 +36,10 @@ def render_recipe(record: Record, out: Location, tokenizer: Any = None) -> str:
     def section(template: str, name: str, **values: Any) -> Markup:
         return Markup(fill(template, scrub, **views[name] | values))
 
-    samples = [section("samples.html", name, samples_title=f"Samples from {name}/") for name in results]
+    samples = [
+        section("samples.html", name, samples_title=f"Samples from {name}/", pictures=spread(pictures, _PICTURES))
+        for name, pictures in ((name, views[name]["pictures"]) for name in results)
+    ]
     passages = [
         section("cut_passages.html", name, step=f"{name}/", cut_passages=view["cut_passages"][:_PASSAGES])
         for name, view in views.items()

@@ -64,7 +64,7 @@ def _print(output: str, match: Match) -> None:
     first, *later = match.rows
     facts = [f"{output}: row {first} ({match.file})"]
     facts += [f"document {match.document}"] if match.document else []
-    facts += [f"in {match.column}"] if match.column not in ("text", "input_ids") else []
+    facts += [f"in {match.column}"] if match.column not in ("text", "txt", "input_ids") else []
     facts += [f"running on into row {', '.join(map(str, later))}"] if later else []
     lines = [click.style(_in_one_line(", ".join(facts)), bold=True)]
     lines += [] if match.is_certain else [f"  uncertain: {_UNCERTAIN}"]

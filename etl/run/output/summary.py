@@ -84,9 +84,10 @@ def lines_of(summary: Summary) -> list[tuple[str, str]]:
     if rejected:
         reasons = sorted(rows.rejected.items(), key=lambda item: -item[1])
         lines.append(("rejected", ", ".join(f"{reason} {count:,}" for reason, count in reasons)))
-    if documents := summary.about.get("documents"):
-        repeats = ", counting each repeat" if summary.about.get("has_repeats") else ""
-        lines.append(("result", plural(documents, "document") + repeats))
+    if "has_repeats" in summary.about:  # of a recipe
+        kind = "document" if "documents" in summary.about else "sample"
+        repeats = ", counting each repeat" if summary.about["has_repeats"] else ""
+        lines.append(("result", plural(summary.about[f"{kind}s"], kind) + repeats))
     if summary.tokens is not None:
         lines.append(("tokens", describe_tokens(summary.tokens, summary.counts, summary.about)))
     # A counter such as `tokenize._lost` is only material for its stage's note.
