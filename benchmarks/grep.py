@@ -6,8 +6,8 @@ from benchmarks.corpus import corpus, repeated
 from benchmarks.harness import ETL, made, measure, paired, report
 from benchmarks.tokenize import GPT2, tokenizer_folder
 
-COPIES = int(os.environ.get("ETL_BENCH_GREP_COPIES", "20"))
-"""Of the English corpus, which has about 28 million tokens."""
+COPIES = int(os.environ.get("ETL_BENCH_GREP_COPIES", "16"))
+"""Of the English corpus, which has 32 million tokens. Sixteen are 1 GB at two bytes for each."""
 LAYOUTS = {
     "megatron": ["--format", "megatron"],
     "best-fit": ["--layout", "best-fit", "--max-length", 2048],
