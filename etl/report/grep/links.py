@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
-from etl.base.token_columns import PART_TOKENS
 from etl.report.grep.phrase import Phrase, may_begin_with
 from etl.report.grep.segments import Batch, Layout, Segment
 from etl.report.output_rows import Part
@@ -27,6 +26,7 @@ class Window:
 
     def __init__(self, parts: Sequence[Part], layout: Layout) -> None:
         self._parts, self._layout = parts, layout
+        self.first_row = min(part.first for part in parts)
         self._held: list[Batch] = []
         self._readers: dict[tuple[str, int], Iterator[tuple[int, pa.Table]]] = {}
         """By the file and the row that they give next."""
@@ -63,8 +63,6 @@ class InOrder:
     """The layout `packed`, where a document goes on at the start of the next row."""
 
     window: Window
-    reach = 1
-    """How many rows before a segment the previous one can lie."""
 
     def after(self, segment: Segment, rests: Collection[bytes]) -> Iterator[Link]:
         return (Link(each, True) for each in self.window.segments_in(segment.row + 1)[:1])
@@ -85,14 +83,13 @@ class _Index:
 
 
 class BestFit:
-    """A long document fills some rows in a row, and its last segment lies wherever it fitted in the same file.
+    """A long document fills some rows in a row, and its last segment lies wherever it fitted nearby.
 
     Only the origins tell which segment that is. Without them, any that goes on with the phrase may be it.
     """
 
-    def __init__(self, window: Window, phrase: Phrase, width: int) -> None:
-        self._window, self._phrase, self._width = window, phrase, width
-        self.reach = 2 * PART_TOKENS // width
+    def __init__(self, window: Window, phrase: Phrase, layout: Layout) -> None:
+        self._window, self._phrase, self._width, self._reach = window, phrase, layout.width, layout.reach
         self._indexes: WeakKeyDictionary[Batch, _Index] = WeakKeyDictionary()
 
     def after(self, segment: Segment, rests: Collection[bytes]) -> Iterator[Link]:
@@ -130,9 +127,8 @@ class BestFit:
         return segment
 
     def _near(self, segment: Segment) -> Iterator[Batch]:
-        part = segment.batch.part
-        first, stop = max(part.first, segment.row - self.reach), segment.row + self.reach + 1
-        return self._window.batches(range(first, min(stop, part.first + part.file.rows)))
+        first = max(self._window.first_row, segment.row - self._reach)
+        return self._window.batches(range(first, segment.row + self._reach + 1))
 
     def _beginning_with(self, segment: Segment, rests: Collection[bytes]) -> Iterator[Segment]:
         for batch in self._near(segment):

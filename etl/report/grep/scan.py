@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -65,7 +65,8 @@ def grep(
         return 0
     search = _search_for(phrase, parts[0], tokenizer)
     # Between the parts of an unfinished job, others may be missing.
-    ranges = _ranges(parts, rows_after=len(phrase.encode()) if is_complete else 0)
+    reach = search.layout.reach if isinstance(search, TokenSearch) and search.layout.spans_files else 0
+    ranges = _ranges(parts, reach=max(reach, len(phrase.encode())) if is_complete else 0)
     tasks = [_task(search, group, limit) for group in _grouped(ranges, _task_bytes(parts))]
     count = 0
 
@@ -108,13 +109,13 @@ def _task_bytes(parts: Sequence[Part]) -> int:
     return min(_MOST_BYTES, max(_LEAST_BYTES, sum(part.file.bytes for part in parts) // _TASKS))
 
 
-def _ranges(parts: Sequence[Part], rows_after: int) -> Iterator[_Range]:
-    """Megatron's files are very large, so only those are divided."""
+def _ranges(parts: Sequence[Part], reach: int) -> Iterator[_Range]:
+    """Megatron's files are very large, so only those are divided. A phrase can `reach` so many rows each way."""
     size = max(_task_bytes(parts), _MOST_BYTES // 4)
     for number, part in enumerate(parts):
-        reached = bisect_left(parts, part.first + part.file.rows + rows_after, key=attrgetter("first"))
-        neighbours = list(parts[number + 1 : reached])
-        neighbours += parts[number - 1 : number] if rows_after else []
+        reached = bisect_left(parts, part.first + part.file.rows + reach, key=attrgetter("first"))
+        earliest = max(0, bisect_right(parts, part.first - reach, key=attrgetter("first")) - 1)
+        neighbours = [*parts[earliest:number], *parts[number + 1 : reached]]
         count = -(-part.file.bytes // size) if part.file.name.endswith(".bin") else 1
         edges = sorted({part.first + part.file.rows * step // count for step in range(count + 1)})
         yield from (_Range(part, range(*pair), neighbours) for pair in pairwise(edges))

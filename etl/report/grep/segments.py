@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
-from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, ORIGINS, PROVENANCE
+from etl.base.token_columns import IDS, LABELS, LENGTHS, MASK, ORIGINS, PART_TOKENS, PROVENANCE
 from etl.report.origin import NAMING_COLUMNS, Origin, origins_of
 from etl.report.output_rows import Part
 
@@ -30,18 +30,30 @@ class Layout:
     """The token that ends each document, if packing cut some of them."""
     cut: str | None
     """`packed` or `best-fit` if it is known how that was done, and the rows are still in that order."""
+    is_converted: bool = False
+    """True if the rows were cut into files again after packing."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Layout:
         stages = options.get("stages", [])
-        if options.get("packed_as"):
+        if is_converted := bool(options.get("packed_as")):
             options, stages = options["packed_as"], ["pack"]
         if "pack" not in stages:
             return cls(False, None, None, None)
         end = _last(options, "end_token")
         is_in_order = "shuffle" not in stages[stages.index("pack") :]
         cut = _last(options, "layout") if is_in_order and end is not None else None
-        return cls(True, _last(options, "max_length"), end, cut)
+        return cls(True, _last(options, "max_length"), end, cut, is_converted)
+
+    @property
+    def spans_files(self) -> bool:
+        """Whether a document can go on in another file."""
+        return self.cut == "packed" or (self.cut is not None and self.is_converted)
+
+    @property
+    def reach(self) -> int:
+        """How many rows away the previous segment of a document can lie."""
+        return 2 * PART_TOKENS // (self.width or 1) if self.cut == "best-fit" else 1
 
     @property
     def columns(self) -> list[str]:

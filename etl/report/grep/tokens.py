@@ -36,10 +36,10 @@ class TokenSearch:
         """The matches that begin in the batches whose first row is `wanted`."""
         with _preparing:
             phrases = _phrases(self.spellings, self.definition, self.vocabulary_size)
-        window = Window([part, *neighbours] if self.layout.cut == "packed" else [part], self.layout)
+        window = Window([part, *neighbours] if self.layout.spans_files else [part], self.layout)
         finders = [_Finder(phrase, window, self.layout) for phrase in phrases]
         for batch in window.batches(wanted):
-            window.forget_before(batch.rows.start - finders[0].links.reach)
+            window.forget_before(batch.rows.start - self.layout.reach)
             if batch.rows.start in wanted:
                 found = merge(*(finder.matches_in(batch) for finder in finders), key=_place_of)
                 yield from (next(same) for _, same in groupby(found, _place_of))
@@ -63,7 +63,7 @@ class _Found(NamedTuple):
 class _Finder:
     def __init__(self, phrase: Phrase, window: Window, layout: Layout) -> None:
         self._phrase, self._layout = phrase, layout
-        self.links = BestFit(window, phrase, layout.width or 1) if layout.cut == "best-fit" else InOrder(window)
+        self.links = BestFit(window, phrase, layout) if layout.cut == "best-fit" else InOrder(window)
 
     def matches_in(self, batch: Batch) -> Iterator[Match]:
         if not len(batch.tokens):

@@ -2,10 +2,12 @@
 
 import random
 
+import pyarrow.parquet as pq
 import pytest
 
 import etl
 from etl.base.storage import Location
+from etl.recipes.token_steps import _Tokenized
 from etl.report import output_rows
 from etl.report.grep import scan
 from etl.run.output import Folder
@@ -149,3 +151,17 @@ def test_rows_that_were_shuffled_after_packing_are_searched_one_by_one_with_a_wa
     etl.write_parquet(etl.shuffle(etl.tokenize(docs, small, layout="packed", max_length=32)), tmp_path / "out")
     assert {len(match.rows) for match in grep(tmp_path / "out", "naïve café")} == {1}
     assert "only within a row" in caplog.text
+
+
+def test_best_fit_rows_that_a_recipe_has_converted_are_followed_from_file_to_file(tmp_path):
+    """A conversion cuts its files at row groups, so the end of a document can lie in another file than its start."""
+    decoded, tokenizer = written(tmp_path, GPT2, layout="best-fit", max_length=9), resolved(GPT2)
+    pq.write_table(pq.read_table(tmp_path / "out"), tmp_path / "groups.parquet", row_group_size=10)
+    packed_as = {"layout": "best-fit", "max_length": 9, "end_token": tokenizer.framing.end}
+    converting = _Tokenized(tokenizer.identity, tokenizer.size, packed_as, "tokens")
+    tokens = converting.lift(etl.read(tmp_path / "groups.parquet", split_size=256))
+    assert len(etl.write_megatron(tokens, tmp_path / "pairs", part_size=400).about["data_path"]) > 2
+    for position, text in decoded.items():
+        assert position in {
+            match.origin.position for match in grep(tmp_path / "pairs", text[-60:], tokenizer=tokenizer)
+        }
