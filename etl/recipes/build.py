@@ -21,21 +21,21 @@ from etl.base.spelling import spell
 from etl.base.storage import Location, Where
 from etl.recipes.card import CARD, data_card
 from etl.recipes.carried import CARRIED
-from etl.recipes.cleaning_steps import url_column_of
 from etl.recipes.estimate import estimates_of
 from etl.recipes.features import features_of
-from etl.recipes.mix_steps import MixStep
 from etl.recipes.own_code import notes_on_reuse
+from etl.recipes.planning import draws_among, steps_of
 from etl.recipes.pool import clear_pool, pool_of
 from etl.recipes.public_text import public_text
 from etl.recipes.recipe import Recipe
 from etl.recipes.record import FORMAT, DamagedRecordError, Funnel, Record, save_if_changed
 from etl.recipes.running import Runner
 from etl.recipes.states import compared, rehearse
-from etl.recipes.step import Step
-from etl.recipes.steps import draws_among, steps_of
+from etl.recipes.steps.cleaning import url_column_of
+from etl.recipes.steps.drawing import MixStep
+from etl.recipes.steps.step import Step
+from etl.recipes.steps.tokens import DrawTokensStep
 from etl.recipes.summary import plan_summary, result_summary
-from etl.recipes.token_steps import DrawTokensStep
 from etl.run.cluster import one_cluster
 from etl.run.driver import RECOGNIZED
 from etl.run.output import Controls, Folder, Lease, Manifest, Summary, refuse_if_held

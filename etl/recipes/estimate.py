@@ -25,12 +25,12 @@ from etl.base.sizes import MIB, format_count, format_size, plural
 from etl.base.storage import Location
 from etl.base.tracebacks import code_error_of
 from etl.own.where import filter_rows
-from etl.recipes.cleaning_steps import AcrossSourcesStep, SourceStep
-from etl.recipes.mix_steps import TextDrawStep
+from etl.recipes.planning import default_mix_step, draws_among, sources_among
 from etl.recipes.recipe import Mix, Part
 from etl.recipes.record import KEPT
-from etl.recipes.step import Controls, Step
-from etl.recipes.steps import default_mix_step, draws_among, sources_among
+from etl.recipes.steps.cleaning import AcrossSourcesStep, SourceStep
+from etl.recipes.steps.drawing import TextDrawStep
+from etl.recipes.steps.step import Controls, Step
 from etl.run.graph import Pipeline, Reader, Source, Splits
 from etl.run.output import Summary
 from etl.run.write import is_too_short

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 from etl.base.errors import ShortError
 from etl.base.storage import Location
-from etl.recipes.cleaning_steps import CleanStep, SourceStep
-from etl.recipes.mix_steps import DrawStep
 from etl.recipes.mixing import where_rows_went
+from etl.recipes.planning import sources_among
 from etl.recipes.record import has_begun
 from etl.recipes.shortfall import refuse_if_short, refuse_if_short_in_place, smallest_first
 from etl.recipes.states import state_of
-from etl.recipes.step import Controls, Step
-from etl.recipes.steps import sources_among
+from etl.recipes.steps.cleaning import CleanStep, SourceStep
+from etl.recipes.steps.drawing import DrawStep
+from etl.recipes.steps.step import Controls, Step
 from etl.run.output import Folder, Lease, Summary, audit, following_recipe
 
 log = logging.getLogger("etl")

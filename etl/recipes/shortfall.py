@@ -9,11 +9,11 @@ import dask.dataframe as dd
 
 from etl.base import rows
 from etl.base.sizes import KIB
-from etl.recipes.cleaning_steps import SourceStep
-from etl.recipes.mix_steps import MixStep
+from etl.recipes.planning import draws_among
 from etl.recipes.recipe import Part
-from etl.recipes.step import Controls, Step
-from etl.recipes.steps import draws_among
+from etl.recipes.steps.cleaning import SourceStep
+from etl.recipes.steps.drawing import MixStep
+from etl.recipes.steps.step import Controls, Step
 from etl.run.cluster import active_client
 from etl.run.graph import Pipeline, empty_table, map_tables
 from etl.run.output import Summary

@@ -15,14 +15,14 @@ from etl.base.storage import Location
 from etl.base.temporary import standing_for, temporary_folder
 from etl.base.token_columns import IDS
 from etl.recipes.carried import CARRIED
-from etl.recipes.cleaning_steps import AcrossSourcesStep, CleanStep
-from etl.recipes.mix_steps import TextDrawStep
 from etl.recipes.own_code import check_own_steps
+from etl.recipes.planning import sources_among, steps_of
 from etl.recipes.recipe import Recipe
 from etl.recipes.record import Record, has_begun
-from etl.recipes.step import Controls, Step
-from etl.recipes.steps import sources_among, steps_of
-from etl.recipes.token_steps import ConvertStep, DrawTokensStep, TokenizeStep
+from etl.recipes.steps.cleaning import AcrossSourcesStep, CleanStep
+from etl.recipes.steps.drawing import TextDrawStep
+from etl.recipes.steps.step import Controls, Step
+from etl.recipes.steps.tokens import ConvertStep, DrawTokensStep, TokenizeStep
 from etl.run.driver import RECOGNIZED
 from etl.run.graph import Pipeline
 from etl.run.output import Folder, Summary, audit

@@ -16,7 +16,7 @@ from etl.recipes.card import CARD
 from etl.recipes.estimate import Estimate, disk_of, in_words
 from etl.recipes.mixing import CHOICES
 from etl.recipes.record import Record
-from etl.recipes.step import Step
+from etl.recipes.steps.step import Step
 from etl.run.output import Rows, Summary
 from etl.run.output.audit import STALE
 

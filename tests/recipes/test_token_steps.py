@@ -13,7 +13,7 @@ import pytest
 from transformers import AutoTokenizer
 
 import etl
-from etl.recipes.token_steps import DrawTokensStep
+from etl.recipes.steps.tokens import DrawTokensStep
 from etl.run.output import Folder, audit
 from etl.text.shuffle import shuffle
 from tests.cli.in_process import printed

@@ -7,7 +7,7 @@ import pytest
 
 import etl
 from etl.base.storage import Location
-from etl.recipes.token_steps import _Tokenized
+from etl.recipes.steps.tokens import _Tokenized
 from etl.report import output_rows
 from etl.report.grep import scan
 from etl.run.output import Folder

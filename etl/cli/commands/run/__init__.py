@@ -38,7 +38,7 @@ def command(recipe: str, out: str, rebuild: bool, controls: dict[str, Any]) -> S
     if not controls["dry_run"]:
         # Loading the recipe imports Dask, so only its text is at hand. A pipe can be read only once.
         text = Path(recipe).read_text(errors="replace") if Path(recipe).is_file() and os.access(recipe, os.R_OK) else ""
-        modules = ["etl.jobs.clean", "etl.jobs.tokenize", "etl.recipes.token_steps"]
+        modules = ["etl.jobs.clean", "etl.jobs.tokenize", "etl.recipes.steps.tokens"]
         warm_up([*modules, *running.modules_for_languages(text)])
     return run_recipe(recipe, out, rebuild=rebuild, **controls)
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from etl.base.results import CLEAN, HASHES, MIX, SHARDS, SOURCES, in_mix
 from etl.base.storage import Location
-from etl.recipes.cleaning_steps import AcrossSourcesStep, SourceStep, carried_by
-from etl.recipes.image_steps import FetchStep, SampleMixStep, ShuffleStep
-from etl.recipes.mix_steps import DrawStep, HashStep, MixStep, TextDrawStep
 from etl.recipes.recipe import Mix, Part, Recipe, Tokenizing
-from etl.recipes.redraw import RedrawStep
-from etl.recipes.step import Step
-from etl.recipes.token_steps import ConvertStep, DrawTokensStep, TokenizeStep, can_convert
+from etl.recipes.steps.cleaning import AcrossSourcesStep, SourceStep, carried_by
+from etl.recipes.steps.drawing import DrawStep, HashStep, MixStep, TextDrawStep
+from etl.recipes.steps.images import FetchStep, SampleMixStep, ShuffleStep
+from etl.recipes.steps.redraw import RedrawStep
+from etl.recipes.steps.step import Step
+from etl.recipes.steps.tokens import ConvertStep, DrawTokensStep, TokenizeStep, can_convert
 from etl.text.tokens.tokenizer import load_tokenizer
 
 

@@ -18,8 +18,8 @@ from etl.base.spelling import spell
 from etl.base.storage import Location
 from etl.recipes import apart
 from etl.recipes.mixing import CHOICES, WithChecksum
-from etl.recipes.step import Controls, Step
-from etl.recipes.token_steps import DrawTokensStep
+from etl.recipes.steps.step import Controls, Step
+from etl.recipes.steps.tokens import DrawTokensStep
 from etl.run.graph import Result, Stage
 from etl.run.output import Folder, Summary
 from etl.sinks.measure import Samples

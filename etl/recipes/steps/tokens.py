@@ -16,12 +16,12 @@ from etl.base.storage import Location
 from etl.base.token_columns import IDS
 from etl.jobs.tokenize import Tokenizing
 from etl.recipes import origins
-from etl.recipes.cleaning_steps import with_only
-from etl.recipes.mix_steps import TextDrawStep
 from etl.recipes.mixing import WithChecksum
 from etl.recipes.record import ENDED_TOKENS, MADE_FROM, SOURCE, TRAINING
 from etl.recipes.source_column import count_by_source
-from etl.recipes.step import Controls, Step
+from etl.recipes.steps.cleaning import with_only
+from etl.recipes.steps.drawing import TextDrawStep
+from etl.recipes.steps.step import Controls, Step
 from etl.run.corpus import JoinInputs
 from etl.run.graph import Pipeline, Result, Stage
 from etl.run.output import Summary

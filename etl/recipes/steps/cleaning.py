@@ -30,7 +30,7 @@ from etl.recipes.own_code import with_own_steps
 from etl.recipes.recipe import Cleaning, Recipe, Source
 from etl.recipes.record import KEPT, SOURCE, has_begun
 from etl.recipes.source_column import count_by_source, with_source
-from etl.recipes.step import Controls, Step
+from etl.recipes.steps.step import Controls, Step
 from etl.run.corpus import CorpusStage
 from etl.run.graph import Pipeline, Result, Stage, WritesColumns
 from etl.run.output import Folder, Summary

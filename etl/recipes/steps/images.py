@@ -19,12 +19,12 @@ from etl.base.storage import Location
 from etl.base.tars.sample_fields import JSON
 from etl.base.tars.sample_keys import KEY
 from etl.recipes import apart
-from etl.recipes.mix_steps import DrawStep
 from etl.recipes.own_code import with_own_steps
 from etl.recipes.recipe import Mix, Recipe, Source
 from etl.recipes.record import SELECTED, SOURCE
 from etl.recipes.source_column import count_by_source, named, with_source
-from etl.recipes.step import Controls, Step
+from etl.recipes.steps.drawing import DrawStep
+from etl.recipes.steps.step import Controls, Step
 from etl.run import output
 from etl.run.graph import Pipeline, Result, Stage, digits_for
 from etl.run.output import Folder, Summary

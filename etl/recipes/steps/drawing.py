@@ -18,12 +18,12 @@ from etl.own.conditions import never_holds_without
 from etl.own.where import filter_rows
 from etl.recipes import apart, origins
 from etl.recipes.chats import count_chat_tokens
-from etl.recipes.cleaning_steps import SourceStep, with_only
 from etl.recipes.mixing import counting_as_written
 from etl.recipes.recipe import Mix, Part
 from etl.recipes.record import SELECTED
 from etl.recipes.source_column import count_by_source, read_in_place, rows_of_source
-from etl.recipes.step import Controls, Step
+from etl.recipes.steps.cleaning import SourceStep, with_only
+from etl.recipes.steps.step import Controls, Step
 from etl.run.output import Folder, Summary
 from etl.run.partitions import Budget, Measure
 from etl.selecting.stage import with_selection
