@@ -73,6 +73,7 @@ class _LookUp(Stage):
     digest: str
 
     name = "origins"
+    is_repeatable = True
 
     def options(self) -> dict[str, Any]:
         # A step can be rebuilt to the same rows from other places, and what was made of it is then stale.
