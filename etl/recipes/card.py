@@ -106,7 +106,7 @@ def _sources(funnels: Sequence[Funnel]) -> str:
         "Selected, with repeats": "selected",
         "In the mix": "drawn",
         "For training": "trained",
-        "Epochs": "readings",
+        "Epochs begun": "readings",
         "Tokens": "tokens",
         "Share asked": "weight",
         "Share achieved": "share",

@@ -54,6 +54,8 @@ class Estimate(Struct, frozen=True, kw_only=True):
     """Of those documents on disk."""
     tokens: int
     """What the mix can draw in one epoch: after the selection, and with its repeats."""
+    narrowed_by: list[str] = []
+    """The keys that make those tokens differ from those of all its documents."""
     share: int | None = None
     epochs: float | None = None
     """How often it must be read to give its share."""
@@ -97,7 +99,8 @@ def in_words(steps: Sequence[Step], estimates: Sequence[Estimate]) -> list[str]:
     lines = []
     for each in estimates:
         line = f"{each.source}{f' in {each.mix}' if each.mix else ''} has about {plural(each.documents, 'document')} "
-        line += f"({format_size(each.bytes)}) and gives about {format_count(each.tokens)} tokens"
+        line += f"({format_size(each.bytes)} compressed) and gives about {format_count(each.tokens)} tokens"
+        line += f" after {' and '.join(each.narrowed_by)}" if each.narrowed_by else ""
         if each.share is not None:
             epochs = f", which takes {each.epochs:.2g} epochs" if each.epochs else ""
             line += f"; its share is {format_count(each.share)}{epochs}"
@@ -174,6 +177,7 @@ def _estimate(sample: _Sample, step: TextDrawStep, part: Part) -> Estimate:
         documents=round(sample.rows * sample.scale),
         bytes=round(sample.bytes * sample.scale),
         tokens=round(pc.sum(counted[rows.TOKENS], min_count=0).as_py() * scale),
+        narrowed_by=[key for key, given in (("select", select), ("not_in", step.mix.not_in)) if given],
         leaves_out=leaves_out,
     )
 

@@ -240,6 +240,13 @@ def outputs_at(place: Location) -> list[Folder]:
     return list(record.folders(place).values()) if record else audit.outputs_at(place)
 
 
+def outputs_with_rejects_at(place: Location) -> list[Folder]:
+    """The same without the steps that only repeat the rejects of another."""
+    if not (record := Record.at(place)):
+        return audit.outputs_at(place)
+    return [folder for step, folder in record.folders(place).items() if not record.redraws(step)]
+
+
 def has_begun(step: Location) -> bool:
     return (step / JOB).stat() is not None
 

@@ -70,6 +70,8 @@ def result_summary(
         for line in _left_out(reasons)
     ]
     firsts = [states[(token_steps(own) or own)[0]] for own in (steps_of_mix(record.steps, mix) for mix in record.mixes)]
+    texts = [step for step in record.texts if record.redraws(step)]
+    as_text = [f"the same documents are in {', '.join(texts)} as text"] if texts else []
     about = {
         "steps": dict.fromkeys(states, "complete"),
         "results": [state.output for state in results.values()],
@@ -89,7 +91,7 @@ def result_summary(
         bytes=sum(state.bytes for state in results.values()),
         seconds=seconds,
         about=about,
-        notes=[*said, *late, *notes, f"the result is in {', '.join(results)}, and {CARD} describes it"],
+        notes=[*said, *late, *notes, *as_text, f"the result is in {', '.join(results)}, and {CARD} describes it"],
         skipped=[f"{name}: {loss}" for name, state in states.items() for loss in state.skipped],
     )
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from etl.base import rows
 from etl.base.errors import UsageError
 from etl.base.storage import Location, Where
-from etl.recipes.record import outputs_at
+from etl.recipes.record import outputs_with_rejects_at
 from etl.report.rejected import with_texts
 from etl.run.graph import rejected_before, rejected_from
 from etl.run.output import DataFile, Folder, audit
@@ -48,7 +48,7 @@ def rejected(
         return rejected_before(frame)
     files = [
         (folder, file)
-        for folder in outputs_at(Location.of(frame, storage_options))
+        for folder in outputs_with_rejects_at(Location.of(frame, storage_options))
         for file in audit.recorded_files(folder, folder.state.listing()).rejects
     ]
     strings = [rows.ABOUT, OUTPUT, *(["text"] if text else [])]

@@ -98,7 +98,7 @@ class Select(CorpusStage):
 
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
         copies = counts.get(f"{self.name}.repeats")
-        return [f"the rows read and kept include {copies:,} repeats"] if copies else []
+        return [f"the selection adds {copies:,} repeats, which count as rows read and kept"] if copies else []
 
     def build(self, frame: dd.DataFrame, corpus: Corpus) -> dd.DataFrame:
         schema = ranking.CANDIDATES.append(rows.STATUS.field(rows.POSITION))

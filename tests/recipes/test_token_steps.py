@@ -197,7 +197,7 @@ def test_pointers_to_text_are_followed_on_s3(built, minio, bucket):
 
 def test_rejects_show_the_text_in_each_source_s_own_column(run, tmp_path, two_sources):
     two_sources["sources"]["b"]["select"] = {"where": "text not like '3-7 %'"}
-    run(two_sources)
+    run({**two_sources, "keep_text": True})
     [found] = printed("rejects", tmp_path / "out", "--reason", "excluded_by_where", "--text", "--json")
     assert found["text"] == documents(300, 3, words=(3, 30))[7]
 

@@ -11,6 +11,7 @@ import click
 
 from etl.base.secrets import printable
 from etl.cli import options, outputs, running
+from etl.recipes.record import outputs_with_rejects_at
 from etl.run.output import Folder, audit
 
 
@@ -37,7 +38,7 @@ def command(
                 yield row
 
     shown = 0
-    for folder in outputs.find(out, endpoint_url):
+    for folder in outputs_with_rejects_at(outputs.locate(out, endpoint_url)):
         found: Iterator[dict[str, Any]] = islice(chosen(folder), None if limit is None else limit - shown)
         if text:
             from etl.report.rejected import with_texts

@@ -34,7 +34,7 @@ def command(out: str, endpoint_url: str | None, row: int | None, limit: int | No
 
     folders = outputs.results(out, endpoint_url)
     if row is not None and len(folders) > 1:
-        raise UsageError(f"{out} holds {len(folders)} outputs. With --row, name one, such as {folders[-1]}.")
+        raise UsageError(f"{out} holds {len(folders)} outputs. With --row, name one, such as {folders[0]}.")
     for folder in folders:
         count = sum(part.file.rows for part in parts_of(folder))
         if row is not None and row >= count:

@@ -82,6 +82,7 @@ def _checksums(parts: Sequence[Mapping[str, int]]) -> list[int | None]:
 
 class _Documents(WithChecksum, Samples):
     name = "documents"
+    shows_mix = False
 
 
 @dataclass(frozen=True)

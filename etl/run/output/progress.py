@@ -60,6 +60,7 @@ class Progress:
         self.status = ""
         """What the job waits for, when that is not its own work."""
         self.budget: int | None = None
+        self.budget_unit = "tokens"
         self.noun = "rows"
         self.show_bytes = False
         self.units: int | None = None
@@ -157,8 +158,12 @@ class Progress:
         counts_rows = rows != self._rows_before  # some passes count none
         amounts = [f"{format_count(rows)} {self.noun}"] if counts_rows else []
         rates = []
-        if tokens or self.budget:
-            of_budget = f" of {format_count(self.budget)}" if self.budget else ""
+        budget_of_tokens = self.budget if self.budget_unit == "tokens" else None
+        if self.budget and not budget_of_tokens:
+            drawn = self.totals.counts[self.budget_unit]
+            amounts.append(f"{format_count(drawn)} of {format_count(self.budget)} {self.budget_unit}")
+        if tokens or budget_of_tokens:
+            of_budget = f" of {format_count(budget_of_tokens)}" if budget_of_tokens else ""
             amounts.append(f"{format_count(tokens)}{of_budget} tokens")
             rates.append(f"{format_count((tokens - self._tokens_before) / seconds)} tokens/s")
         if counts_rows and not tokens:

@@ -25,6 +25,8 @@ class Measure:
 
     name = "size"
     """The keyword for the budget, and the name under which receipts add up their rows' sizes."""
+    shows_mix = True
+    """False where the shares are not the user's, so that the dashboard does not call them asked for."""
     advice = ""
     """How to give rows a size."""
     most_bytes = math.inf

@@ -132,7 +132,7 @@ class _Draw:
     ) -> None:
         self._run, self._streams, self._limit, self._measure, self._target = run, streams, limit, measure, target
         self.progress = run.progress(limit or sum(len(stream.order) for stream in streams), label=label)
-        self.progress.budget = limit
+        self.progress.budget, self.progress.budget_unit = limit, measure.name
         self.step = 0
         self.failures: list[Failure] = []
         self._is_decided = False

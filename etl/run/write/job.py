@@ -261,7 +261,7 @@ class FrameJob(Work):
                 case Gather():
                     ahead.append(self._gathering)
         step.parts_ahead, step.measure = [*ahead, "write"], budget.measure.name
-        if budget.limit:
+        if budget.limit and budget.measure.shows_mix:
             inputs = zip(map(identity.name_of, self.pipelines), budget.fractions(len(self.pipelines)), strict=True)
             step.mix = [Drawing(name, math.ceil(budget.limit * fraction)) for name, fraction in inputs]
         return step
