@@ -50,7 +50,7 @@ def test_a_shuffle_gives_the_same_bytes_on_any_workers_and_after_a_kill(
     out = tmp_path / "out"
     flags = ["--tokenizer", small_tokenizer, "--layout", "best-fit", "--max-length", "256", "--shuffle", "--seed", "5"]
     arguments = ["tokenize", corpus, "-o", out, *flags, "--split-size", "8KiB", "--workers", "1"]
-    kill_after(arguments, out, "pass.1.scatter-*")
+    kill_after(arguments, out, "pass.1.*-*")
     run_etl(*arguments)
     docs = shuffle(etl.read(corpus, columns=["text"], split_size="8KiB"), seed=5)
     etl.write_parquet(etl.tokenize(docs, small, layout="best-fit", max_length=256), tmp_path / "whole")

@@ -128,7 +128,7 @@ def test_a_unit_that_keeps_failing_is_named_and_can_be_skipped(docs, tmp_path):
         return frame
 
     frame, out = docs.map_partitions(fragile, meta=docs._meta), tmp_path / "out"
-    with pytest.raises(etl.IncompleteError, match=r"part-00000 \(.*a.jsonl\): KeyError: 'no luck'") as caught:
+    with pytest.raises(etl.IncompleteError, match=r"(?s)part-00000: .*a.jsonl\).*KeyError: 'no luck'") as caught:
         etl.write_parquet(frame, out, job_id="v1")
     assert caught.value.summary.files == docs.npartitions - 1
     assert not (out / ".etl/manifest.json").exists()
