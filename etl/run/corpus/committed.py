@@ -18,6 +18,7 @@ from etl.base.storage import concurrently
 from etl.run.corpus import blocks, front, pass_writer
 from etl.run.corpus.blocks import Slots, Span, block_frame
 from etl.run.corpus.interface import Corpus, Cut, Prepare, Tables
+from etl.run.corpus.join import JoinInputs
 from etl.run.corpus.passes import Pass, Passes
 from etl.run.corpus.scatter import Slotting, route, sorted_spans
 from etl.run.corpus.staging import Staging
@@ -70,6 +71,7 @@ class StagedCorpus(Corpus):
         self.output, self.has_budget = passes.run.folder, has_budget
         self._put_off: Shuffles | None = None
         self._front: int | None = None
+        self._to_draw: tuple[Sequence[DrawInput], int | None] | None = None
 
     def resolve(self, pipeline: Pipeline, drawn: Share | None = None) -> Pipeline:
         """Run the corpus stages of `pipeline`. `drawn` is what a budget takes of its rows, before any are merged.
@@ -91,6 +93,18 @@ class StagedCorpus(Corpus):
             return stage.build(frame, self)
 
         return pipeline.resolved(build)
+
+    def resolve_joined(self, pipeline: Pipeline, inputs: Sequence[DrawInput], limit: int | None) -> Pipeline:
+        """Draw from `inputs`, and run the stages that `pipeline` has after `JoinInputs` on the rows of all.
+
+        Where those stages only shuffle and pack, the draw is put off, and stages its rows as the shuffle would.
+        """
+        passes = self._passes
+        rest = pipeline.after(JoinInputs, passes.staged_rows([each.pipeline for each in inputs], []).frame())
+        if len(rest.stages) == 2 and rest.shuffle_before_merging():
+            self._to_draw = inputs, limit
+            return self.resolve(rest)
+        return self.resolve(pipeline.after(JoinInputs, passes.evenly(passes.gather(inputs, limit))))
 
     def summarize(
         self, frame: dd.DataFrame, name: str, summary: Prepare, schema: pa.Schema
@@ -181,11 +195,8 @@ class StagedCorpus(Corpus):
         self, pipeline: Pipeline, add_key: Prepare, most: int, multiple: int, cut: Cut
     ) -> dd.DataFrame:
         """The partitions that `sort` and then `divide` would give. The size of each slot tells where they begin."""
-        current, slotting = self._passes.begin([pipeline]), Slotting.first(_KEY, 1 << 64)
-        commit = partial(current.stager.scattered_subsets, add_key, slotting)
-        # A later run may have another engine. The units keep their partitions, which their names tell.
-        joins = bool(current.committed("joined")) or (pipeline.is_quick and not current.committed("tokenize"))
-        receipts = current.stage(pipeline, "joined" if joins else "tokenize", commit, "tokenize", joins=joins)
+        slotting = Slotting.first(_KEY, 1 << 64)
+        current, receipts = self._scatter(pipeline, add_key, slotting)
         staged = self._passes.staged_rows([pipeline], blocks_of(*receipts), are_final=True)
         schema = add_key(empty_table(pipeline.frame), 0).schema
         spans = []
@@ -196,6 +207,20 @@ class StagedCorpus(Corpus):
         current.end(receipts, withdraws_output=True, rows_are_counted_again=False)
         without_places = pa.schema(field for field in staged.schema if field.name != rows.PLACE)
         return replace(staged, schema=without_places, partitions=[(span,) for span in spans], cut=cut).frame()
+
+    def _scatter(self, pipeline: Pipeline, add_key: Prepare, slotting: Slotting) -> tuple[Pass, list[Receipt]]:
+        passes = self._passes
+        if self._to_draw:
+            inputs, tasks_of_inputs = passes.ready_to_draw(self._to_draw[0])
+            current = passes.begin([each.pipeline for each in inputs])
+            commit = partial(current.stager.scattered_subsets, add_key, slotting)
+            passes.drawn = current.draw(inputs, tasks_of_inputs, self._to_draw[1], commit)
+            return current, passes.drawn
+        current = passes.begin([pipeline])
+        commit = partial(current.stager.scattered_subsets, add_key, slotting)
+        # A later run may have another engine. The units keep their partitions, which their names tell.
+        joins = bool(current.committed("joined")) or (pipeline.is_quick and not current.committed("tokenize"))
+        return current, current.stage(pipeline, "joined" if joins else "tokenize", commit, "tokenize", joins=joins)
 
     def _shift_for(self, staged: Sequence[Block]) -> int:
         """How many of the lowest bits of a 64-bit key may differ within one partition of these rows."""
@@ -241,7 +266,8 @@ class _NumberRows(Stage):
 
 
 def _with_keys(shuffle: Shuffles, prepare: Prepare, table: pa.Table, number: int) -> pa.Table:
-    keys = shuffle.keys(np.asarray(table[rows.PLACE], np.int64), number)
+    places = np.asarray(table[rows.PLACE], np.int64) if rows.PLACE in table.column_names else np.arange(len(table))
+    keys = shuffle.keys(places, number)
     return prepare(table, number).append_column(_KEY, pa.array(keys))
 
 

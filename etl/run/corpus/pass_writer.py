@@ -50,18 +50,24 @@ class Stager:
         return self._commit(unit, writer, tally)
 
     def scattered_subsets(
-        self, add_key: Prepare, slotting: Slotting, unit: str, partitions: Iterator[Accounted]
+        self,
+        add_key: Prepare,
+        slotting: Slotting,
+        unit: str,
+        partitions: Iterator[Accounted],
+        drawn: Drawn | None = None,
     ) -> Receipt:
-        """As `rows`, with slots in each block."""
+        """As `rows`, with slots in each block. A draw's inputs and epochs share numbers, so its units' are used."""
         tally = Tally()
         with block_writer(self.folder, unit, self.measure) as writer:
             for accounted in partitions:
                 tally.add(accounted, self.measure.figures(accounted.kept))
-                for subset, table in rows.subsets(add_key(accounted.kept, accounted.number)):
+                number = int(unit.rpartition("-")[2]) if drawn else accounted.number
+                for subset, table in rows.subsets(add_key(accounted.kept, number)):
                     writer.add_slots(table, slotting.of(table), slotting.count, subset)
                     del table
                 del accounted  # before the next partition is computed
-        return self._commit(unit, writer, tally)
+        return self._commit(unit, writer, tally, drawn)
 
     def summaries(self, prepare: Prepare, with_marks: bool, unit: str, partitions: Iterator[Accounted]) -> Receipt:
         """For each partition its summary, and then its marks. The pass that reads the rows again lists the rejects."""

@@ -218,12 +218,10 @@ class FrameJob(Work):
                     corpus = StagedCorpus(passes, share, has_budget=self.budget.limit is not None)
                     drawn = share or first_share(number, [*earlier, last])
                     made.pipelines[number] = corpus.resolve(made.pipelines[number].before(JoinInputs), drawn)
-                case RunJoinedStages():
-                    assert made.gathered
-                    self.refuse_short_inputs(run, made)
-                    joined = pipelines[0].after(JoinInputs, passes.evenly(made.gathered))
-                    corpus = StagedCorpus(passes, None, has_budget=False)
-                    made.pipelines, made.gathered = [corpus.resolve(joined)], None
+                case RunJoinedStages(shares, limit):
+                    step.begin_part(self._gathering)
+                    corpus, inputs = StagedCorpus(passes, None, has_budget=False), self.draw_inputs(run, made, shares)
+                    made.pipelines = [corpus.resolve_joined(pipelines[0], inputs, limit)]
                 case Gather(shares, limit):
                     step.begin_part(self._gathering)
                     cut, is_last = self.outline.cut, phase is earlier[-1]
@@ -257,7 +255,7 @@ class FrameJob(Work):
                     ahead += [part_name(stage.name, self._input_of(phase)) for stage in stages]
                 case RunJoinedStages():
                     names = [stage.name for stage in self.pipelines[0].wide_stages]
-                    ahead += names[names.index(JoinInputs.name) + 1 :]
+                    ahead += [self._gathering, *names[names.index(JoinInputs.name) + 1 :]]
                 case Gather():
                     ahead.append(self._gathering)
         step.parts_ahead, step.measure = [*ahead, "write"], budget.measure.name

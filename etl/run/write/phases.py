@@ -48,7 +48,10 @@ class Gather:
 
 @dataclass(frozen=True)
 class RunJoinedStages:
-    """Run the passes of the stages after `JoinInputs` on the gathered rows, which are then the one input."""
+    """Draw the `shares` of all inputs, and run the stages after `JoinInputs` on those rows, as on one input."""
+
+    shares: Sequence[Share]
+    limit: int | None
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class Outline:
             elif chain.has_corpus_stages:
                 phases.append(RunCorpusStages(number, None))
         if is_joined:
-            phases += [Gather(shares, limit), RunJoinedStages()]
+            phases.append(RunJoinedStages(shares, limit))
             shares, limit = [Share()], None
         draws_directly = self.is_drawn and self.can_draw_into_parts and not joins_drawn_partitions
         if isinstance(self.cut, OneFile) or draws_directly:
@@ -150,4 +153,5 @@ class Outline:
 
 def first_share(input: int, phases: Sequence[Phase]) -> Share | None:
     """What the first of these phases that draws rows takes of an input."""
-    return next((phase.shares[input] for phase in phases if isinstance(phase, Gather | DrawIntoParts)), None)
+    draws = (phase for phase in phases if isinstance(phase, Gather | RunJoinedStages | DrawIntoParts))
+    return next((phase.shares[input] for phase in draws), None)
