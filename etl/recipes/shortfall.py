@@ -42,7 +42,7 @@ def refuse_if_short(source: SourceStep, cleaned: Summary, steps: Sequence[Step])
 
 
 def refuse_if_short_in_place(source: SourceStep, steps: Sequence[Step], controls: Controls) -> None:
-    docs = source.frame([], controls)
+    docs = source.frame_in_place(controls)
     size = sampling.weight_of(Pipeline.of(docs).sources[0].plan()) // _COMPRESSION
     _refuse_if_short(source, lambda: docs, size, steps)
 

@@ -114,13 +114,14 @@ def rehearse(steps: Sequence[Step], out: Location, controls: Controls) -> dict[s
             inputs, place = [empty / name for name in step.after], (empty if step.after else out) / step.name
             with step.explaining():
                 if isinstance(step, CleanStep):
-                    docs = step.frame(inputs, controls)
+                    source = next((each for each in in_place if each is step), None)
+                    docs = source.frame_in_place(controls) if source else step.frame(inputs, controls)
                     schemas[step.name] = Pipeline.of(docs).schema
                     if isinstance(step, AcrossSourcesStep):
                         step.refuse_emptied_sources({name: schemas[name].names for name in step.after})
                     else:
                         sizes[step.name] = sum(file.size for file in Pipeline.of(docs).sources[0].files)
-                    if step not in in_place:
+                    if not source:
                         step.write_frame(docs, place, {**_dry(controls), "overwrite": True})
                 else:
                     if isinstance(step, TextDrawStep):

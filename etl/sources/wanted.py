@@ -108,4 +108,4 @@ def _changed(pipeline: Pipeline, change: Callable[[Files], Files]) -> Pipeline:
     # Where the user's own Dask code is in the graph, no column counts as unseen.
     if not isinstance(source, Files) or pipeline.has_own_code or (changed := change(source)) == source:
         return pipeline
-    return pipeline.reading_other_columns(changed)
+    return pipeline.reading(changed) if changed.schema == source.schema else pipeline.reading_other_columns(changed)

@@ -6,6 +6,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import dask.dataframe as dd
@@ -177,6 +178,16 @@ class SourceStep(CleanStep):
                 stages = CleanOptions({**given.flags, "redact_except": spared}).stages(controls["storage_options"])
                 docs = with_stages(docs, _up_to_redaction(stages), controls["storage_options"])
         return count_by_source(origins.recorded(docs) if ORIGINS in self.carries else docs, KEPT)
+
+    def frame_in_place(self, controls: Controls) -> dd.DataFrame:
+        """For a source that never runs as a step. Its files are looked at once, however many steps read it."""
+        if not self._in_place:
+            self._in_place.append(self.frame([], controls))
+        return self._in_place[0]
+
+    @cached_property
+    def _in_place(self) -> list[dd.DataFrame]:
+        return []
 
     def _own_rows(self, controls: Controls) -> dd.DataFrame:
         keep = self.source.keep

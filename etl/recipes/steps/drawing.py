@@ -94,7 +94,7 @@ class TextDrawStep(DrawStep):
         for part in self.mix.parts:
             if source := self.in_place.get(part.source):
                 with self.explaining(source.place):
-                    docs = read_in_place(source.frame([], controls), part.source, self.mix.reads_all_once)
+                    docs = read_in_place(source.frame_in_place(controls), part.source, self.mix.reads_all_once)
             else:
                 assert whole is not None
                 docs = rows_of_source(whole, part.source, [Folder.at(place) for place in cleaned])
