@@ -6,12 +6,13 @@ writes that column. It goes to a Parquet file in the output's state, with a row 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from etl.base.errors import OutputError
@@ -29,6 +30,37 @@ ORIGIN = pa.struct(
 )
 """The recipe's source, the input file and the position in it as `etl rejects` gives them, and the document's names."""
 _GROUP_ROWS = 16384
+_PLACE, _NAMES = "_origin_place", ("_origin_url", "_origin_id")
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """With each row's one origin as plain strings. A shuffle's many small tables are much quicker to read that way."""
+    if ORIGINS not in table.column_names or (np.asarray(pc.list_value_length(table[ORIGINS])) != 1).any():
+        return table
+    source, file, position, *names = pc.list_flatten(table[ORIGINS]).flatten()
+    place = pc.binary_join_element_wise(source, position.cast(pa.string()), file, "\0")
+    if place.null_count:
+        return table
+    table = table.drop_columns(ORIGINS).append_column(_PLACE, place)
+    for name, values in zip(_NAMES, names, strict=True):
+        table = table.append_column(name, values) if values.null_count < len(values) else table
+    return table
+
+
+def unflattened(tables: Sequence[pa.Table]) -> list[pa.Table]:
+    """The same rows, but not in their order, with their origins as they were before `flattened`."""
+    flat = [table for table in tables if _PLACE in table.column_names]
+    if not flat:
+        return list(tables)
+    table = pa.concat_tables(flat, promote_options="permissive")
+    parts = pc.split_pattern(table[_PLACE], "\0", max_splits=2).combine_chunks()
+    source, position, file = (pc.list_element(parts, index) for index in range(3))
+    present = [name for name in _NAMES if name in table.column_names]
+    names = [table[name].combine_chunks() if name in present else pa.nulls(len(table), pa.string()) for name in _NAMES]
+    entries = pa.StructArray.from_arrays([source, file, position.cast(pa.int64()), *names], fields=list(ORIGIN))
+    lists = pa.ListArray.from_arrays(pa.array(np.arange(len(table) + 1, dtype=np.int32)), entries)
+    others = [each for each in tables if _PLACE not in each.column_names]
+    return [table.drop_columns([_PLACE, *present]).append_column(ORIGINS, lists), *others]
 
 
 def sidecar_of(part: str) -> str:

@@ -91,7 +91,10 @@ class DrawTokensStep(TextDrawStep):
         mix, is_alone = self.mix, len(self.mix.parts) == 1
         tokenizing = replace(tokenizing, keep=tuple(name for name in tokenizing.keep if name in docs.columns))
         docs = _split(docs, tokenizing)
-        docs = self.in_drawing_order(docs) if mix.budget else count_by_source(docs, TRAINING)
+        # The draw counts each source's rows itself, so only the columns that are written need to be shuffled.
+        docs = (
+            self.in_drawing_order(with_only(docs, tokenizing.keep)) if mix.budget else count_by_source(docs, TRAINING)
+        )
         unsplit = replace(tokenizing, validation=None)
         if is_alone and not mix.budget:
             return unsplit.stages(docs, self.load_tokenizer())

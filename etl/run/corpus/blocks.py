@@ -14,7 +14,7 @@ import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
 
-from etl.base import compact, rows
+from etl.base import compact, origins, rows
 from etl.base.arrays import Mask
 from etl.base.inputs import InputFile
 from etl.base.storage import Write, concurrently
@@ -58,7 +58,8 @@ class Slots(NamedTuple):
 
     def tables(self, staging: Staging, cut: Cut) -> list[pa.Table]:
         read = partial(read_slots, staging, start=self.start, stop=self.stop)
-        return [table for tables in concurrently(read, self.blocks, local=staging.is_local) for table in tables]
+        found = concurrently(read, self.blocks, local=staging.is_local)
+        return origins.unflattened([table for tables in found for table in tables])
 
 
 class SortedSpan(NamedTuple):
@@ -122,7 +123,7 @@ class BlockWriter:
         """If `only` some rows are stored, the block still tells the number and the weight of all."""
         compression = "lz4" if compact.is_worth_compressing(table) else None
         stored, slots = (table, slots) if only is None else (table.filter(only), slots[only])
-        offsets, data = streams_by(compact.narrowed(stored), slots, count, compression)
+        offsets, data = streams_by(compact.narrowed(origins.flattened(stored)), slots, count, compression)
         sizes = self._measure.sizes(stored)
         slot_sizes = b"" if sizes is None else np.bincount(slots, sizes, count).astype("<u4").tobytes()
         with self._block(table, slots=count, slot_sizes=slot_sizes, subset=subset, decoded=_weight_of(table)) as file:
