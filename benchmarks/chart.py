@@ -7,10 +7,28 @@ from benchmarks.harness import FOLDER
 
 # The label, the case, our field, the peer and its field.
 ROWS = (
-    ("Tokenize 103 MB", "GPT-2, 103 MB", "etl_s", "datasets.map", "datasets_s"),
-    ("", "GPT-2, 103 MB, fastokens patched in", "etl_s", "datasets.map with fastokens", "datasets_s"),
+    (
+        "A recipe of 250M tokens",
+        "A recipe of 250M tokens from 1 GB of kernel source",
+        "recipe_s",
+        "etl tokenize",
+        "command_s",
+    ),
+    (
+        "1 GB, shuffled best-fit",
+        "Shuffled best-fit, 1 GB of kernel source",
+        "etl_s",
+        "gigatoken, to bare ids",
+        "gigatoken_s",
+    ),
     ("3 GB to Megatron", "Megatron, 3 GB that does not repeat", "etl_s", "gigatoken, to bare ids", "gigatoken_s"),
-    ("Sample 100M tokens", "Sample 100M tokens", "etl_s", "datasets, streaming", "datasets_s"),
+    (
+        "A crawl to shuffled tokens",
+        "A crawl of 5,000 pages to shuffled tokens, of which datatrove read 625",
+        "seconds",
+        "datatrove, estimated",
+        "datatrove_estimated_seconds",
+    ),
     (
         "Resize 20,000 images",
         "images over HTTP, resized to 256, 0 ms, against img2dataset",
@@ -18,20 +36,17 @@ ROWS = (
         "img2dataset",
         "peer_seconds",
     ),
-    ("Reshard small members", "reshard 220,000 small members", "etl_s", "tarfile", "tarfile_s"),
-    ("Reshard 1.4 GB of images", "reshard 1.4 GB of images", "etl_s", "zstd pipe", "pipe_s"),
 )
 WIDTH, LEFT, LONGEST, STEP = 760, 190, 380, 52
 
 
 def draw(results):
     height = STEP * len(ROWS) + 40
-    scale = LONGEST / max(results[case][field] for _, case, ours, _, theirs in ROWS for field in (ours, theirs))
     yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif">'
     yield f'<rect width="{WIDTH}" height="{height}" fill="white"/><g font-size="13" fill="#222">'
-    yield '<text x="10" y="22" font-weight="bold">Seconds for the whole command, on two cores</text>'
+    yield '<text x="10" y="22" font-weight="bold">Seconds, on two cores, each pair to its own scale</text>'
     for number, (label, case, ours, peer, theirs) in enumerate(ROWS):
-        top = 40 + STEP * number
+        top, scale = 40 + STEP * number, LONGEST / max(results[case][ours], results[case][theirs])
         yield f'<text x="10" y="{top + 24}">{escape(label)}</text>'
         for y, name, field, colour in ((top, "etl", ours, "#1f6feb"), (top + 20, peer, theirs, "#aab2bd")):
             seconds = results[case][field]
