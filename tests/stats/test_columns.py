@@ -134,4 +134,4 @@ def test_the_table_the_page_and_the_report_show_them(tmp_path, client):
         pages.append(Path(etl.write_report(tmp_path / write.__name__)))
     for page in map(Path.read_text, pages):
         assert "min 0, p10 0.1, median 0.9, p90 1.7, max 1.9" in page and "meta.grade" in page
-        assert '<td>&lt;b&gt;a</td><td class="count">75.0%</td><td class="count">57.1%</td>' in page
+        assert '"&lt;b&gt;a">&lt;b&gt;a</td><td class="count">75.0%</td><td class="count">57.1%</td>' in page
