@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests import commands
 from tests.images.site import encoded, scene
-from tests.support import documents, write_jsonl
+from tests.support import documents, run_etl, write_jsonl
 
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]\n{{ m.content }}<|end|>{% endfor %}"
@@ -35,6 +35,27 @@ sources:
 clean: {dedup: exact}
 tokens: 4000
 tokenize: {tokenizer: ./tokenizer, chat: true, chat_template: chat.jinja, layout: ragged, max_length: 200}
+"""
+PHASES = """\
+sources:
+  web:
+    inputs: web.jsonl
+    split_size: 6kB
+    clean: {min_chars: 60, score: ./scorer, min_score: 0.01}
+    select: {by: score, top: 0.6, repeats: [1, 2]}
+  code: {inputs: code.jsonl, split_size: 6kB, text_column: content}
+clean: {dedup: exact}
+mixes:
+  main:   {tokens: 2000, weights: {web: 0.5, code: 0.5}}
+  anneal: {tokens: 400, weights: {code: 1}, not_in: main}
+tokenize: {tokenizer: ./tokenizer, layout: best-fit, max_length: 128, shuffle: true}
+"""
+IN_PLACE = """\
+sources:
+  web:  {inputs: web.jsonl, weight: 0.6, split_size: 6kB}
+  code: {inputs: code.jsonl, weight: 0.4, split_size: 6kB, text_column: content}
+tokens: 4000
+tokenize: {tokenizer: ./tokenizer, layout: best-fit, max_length: 128, shuffle: true}
 """
 STEP = """\
 def score(rows, *, least):
@@ -92,6 +113,20 @@ def _recipe(text, killed_in, folder):
     if killed_in == "mix":
         return Job(["run", folder / "recipe.yaml"], "out/mix")
     return Job(["run", folder / "recipe.yaml"], f"out/{killed_in}", "receipt", spare=False)  # it may have one part
+
+
+def _phases(folder):
+    """With a fitted scorer, its results in the pool, and a `clean/` that points to the text of the sources."""
+    texts = documents(60, 2, words=(5, 60))
+    labels = write_jsonl(folder / "labels.jsonl", [{"text": text, "y": len(text) > 150} for text in texts])
+    run_etl("fit", labels, "-o", folder / "scorer", "--label", "y")
+    return _recipe(PHASES, "main/tokens", folder)
+
+
+def _passages(folder):
+    texts = [f"{text} {QUESTION}" for text in documents(100, words=(5, 60))]
+    rows = write_jsonl(folder / "a.jsonl", [*texts, {"text": None}])
+    return Job(["clean", rows, "--split-size", "6kB", "--dedup-passages", 100])
 
 
 def _chat_recipe(folder):
@@ -168,7 +203,7 @@ def _shuffled_reshard(folder):
 _STEP = "step: {function: filters.py:score, adds: {score: float32}, least: 0.8}\n"
 _RAGGED = "tokenize: {tokenizer: ./tokenizer, layout: ragged, max_length: 512}\n"
 JOBS = {
-    **{job: partial(_common, job) for job in (*commands.JOBS, "megatron")},
+    **{job: partial(_common, job) for job in (*commands.JOBS, "megatron", "select")},
     "against": _against,
     "chat": partial(_chat, ["--layout", "best-fit", "--max-length", 256], killed_after="staging"),
     "chat-default-layout": partial(_chat, []),
@@ -176,9 +211,12 @@ JOBS = {
     "image-dedup": _image_dedup,
     "mix": _mix,
     "part-size": _part_size,
+    "passages": _passages,
     "recipe": partial(_recipe, WEIGHTED_SOURCES, "mix"),
     "recipe-chat": _chat_recipe,
     "recipe-default-layout": partial(_recipe, SOURCES + "tokenize: {tokenizer: ./tokenizer}\n", "tokens"),
+    "recipe-in-place": partial(_recipe, IN_PLACE, "tokens"),
+    "recipe-phases": _phases,
     "recipe-redact": partial(_recipe, SOURCES + "clean: {redact: email}\n" + _RAGGED, "clean"),
     "recipe-step": partial(_recipe, SOURCES + _STEP, "clean"),
     "reshard-shuffled": _shuffled_reshard,

@@ -128,7 +128,8 @@ def test_a_finished_recipe_opens(archive, tmp_path):
     before = {step: digests(out / step) for step in outputs(out)}
     run_etl("verify", HERE / "finished/out", cwd=tmp_path)
     run_etl("status", HERE / "finished/out", cwd=tmp_path)
-    assert "in the result" in Path(etl.write_report(out, tmp_path / "report.html")).read_text()
+    page = Path(etl.write_report(out, tmp_path / "report.html")).read_text()
+    assert re.search("documents in (the result|main)", page)
     summary = run()
     assert summary["status"] == "already complete"
     assert summary["about"]["steps"] == {str(step): "complete" for step in before}
@@ -154,6 +155,20 @@ def test_kept_signatures_serve_a_new_job(archive, tmp_path):
     out, run = unpack(archive, tmp_path, "new")
     assert run()["notes"] == manifest(tmp_path / "finished/out")["notes"]  # a note would say that it read the text
     assert result(out) == result(tmp_path / "finished/out")
+
+
+@pytest.mark.parametrize("archive", [path for path in ARCHIVES if path.name == "recipe-phases.tar.xz"], ids=name_of)
+def test_stored_origins_lead_to_the_inputs_and_stored_scores_serve_a_rebuild(archive, tmp_path):
+    out, run = unpack(archive, tmp_path, "finished")
+    line = json.loads(run_etl("grep", out / "main", "e", "--limit", 1, "--json").stdout)
+    with (tmp_path / Path(line["origin"]["file"]).name).open("rb") as file:
+        file.seek(line["origin"]["position"])
+        assert line["excerpt"] in file.readline().decode()
+    pool, texts = set(out.glob(".etl/pool/**/*.rows")), etl.read(out / "clean")["text"].compute().tolist()
+    edit(tmp_path / "recipe.yaml", "min_score: 0.01", "min_score: 0.001")
+    assert run("--rebuild")["status"] == "complete"
+    assert pool and set(out.glob(".etl/pool/**/*.rows")) == pool
+    assert etl.read(out / "clean")["text"].compute().tolist() == texts
 
 
 def refused(archive, folder, state):
