@@ -16,7 +16,7 @@ from tests import commands
 from tests.stored.test_stored import result
 from tests.support import ROOT, run_etl, wait_until
 
-RELEASES = ["43ddca3"]
+RELEASES = ["43ddca3", "05f9be1"]
 
 
 @pytest.fixture(scope="module", params=RELEASES)
