@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,14 +19,16 @@ from etl.base.spelling import spell
 
 _MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _YEARS = 10_000
+_EXACT_INTEGERS = 2**53
+_WHOLE_NUMBER = r"^\s*[-+]?\d+\s*$"
 _OTHER_DATES = rf"(?i)^\d{{1,4}}[/.-]\d{{1,2}}[/.-]\d{{1,4}}\b|\b({_MONTH})[a-z]*\b.*\d{{4}}"
 
 
 def sort_keys(table: pa.Table, path: Sequence[str]) -> tuple[Any, Any]:
     """Two columns that order the rows by the column, or the field of one, at `path`. Both are null without a value.
 
-    The first has the number or time that a text spells, and decides before the second, which has the other values.
-    Only a time has both, so that `mixes_dates` can tell it from a number.
+    The first has the number or time that a text spells, and decides before the second. That has the other values, and
+    what rounding took from a time or a large number.
     """
     values = _at(table[path[0]], path)
     if pa.types.is_dictionary(values.type):
@@ -47,8 +51,8 @@ def sort_keys(table: pa.Table, path: Sequence[str]) -> tuple[Any, Any]:
 
 def mixes_dates(numbers: Any, values: Any) -> bool:
     """Whether these `sort_keys` are both of times and of numbers that are not years."""
-    has_times = pc.any(pc.and_(numbers.is_valid(), values.is_valid())).as_py()
-    return bool(has_times and are_no_years(numbers.filter(values.is_null()).drop_null()).any())
+    is_large = are_no_years(numbers.fill_null(0))
+    return bool(is_large.any() and (np.asarray(pc.and_(numbers.is_valid(), values.is_valid())) & ~is_large).any())
 
 
 def _at(values: Any, path: Sequence[str]) -> Any:
@@ -91,6 +95,19 @@ def years_of(texts: Any) -> tuple[Any, Any]:
     return years, rests
 
 
+def rests_of(values: Any, rounded: npt.NDArray[np.float64]) -> npt.NDArray[np.float64]:
+    """By how much each integer or decimal exceeds its float, where floats are further apart than 1."""
+    rests = np.zeros(len(rounded))
+    is_large = np.isfinite(rounded) & (np.abs(rounded) >= _EXACT_INTEGERS)
+    if pa.types.is_floating(values.type) or not is_large.any():
+        return rests
+    if rows.is_text(values.type):
+        is_large &= np.asarray(pc.match_substring_regex(values, _WHOLE_NUMBER).fill_null(False), bool)
+    pairs = zip(values.filter(is_large).to_pylist(), rounded[is_large].tolist(), strict=True)
+    rests[is_large] = [(Decimal(exact) if isinstance(exact, str) else exact) - int(near) for exact, near in pairs]
+    return rests
+
+
 def are_no_years(numbers: Any) -> Any:
     """Which numbers have no place among dates."""
     return np.abs(np.asarray(numbers)) >= _YEARS
@@ -117,10 +134,20 @@ def _of_texts(texts: Any, name: str) -> tuple[Any, Any]:
     distinct = pc.unique(texts).drop_null()
     spelled = pd.Series(distinct.to_pylist(), dtype=object)
     numbers = np.array(pd.to_numeric(spelled, errors="coerce"), np.float64)
-    is_number = pa.array(~np.isnan(numbers)).take(pc.index_in(texts, value_set=distinct))
-    numbers = np.where(np.isnan(numbers), years_of(distinct)[0], numbers)
-    refuse_other_dates(texts, distinct.filter(np.isnan(numbers)), name)
-    spelled_numbers = pa.array(numbers, from_pandas=True).take(pc.index_in(texts, value_set=distinct))
-    is_other = pc.and_(spelled_numbers.is_null(), pc.not_equal(texts, ""))
-    marks = pc.if_else(pc.and_not(spelled_numbers.is_valid(), is_number), "", pa.scalar(None, pa.string()))
-    return spelled_numbers, pc.if_else(is_other, texts, marks)
+    is_large = np.abs(numbers) >= _EXACT_INTEGERS
+    numbers[is_large] = [float(text) for text in spelled[is_large]]  # pandas does not always round to the nearest
+    rests, is_other = rests_of(distinct, numbers), np.isnan(numbers)
+    numbers[is_other], rests[is_other] = years_of(distinct.filter(is_other))
+    is_text = np.isnan(numbers)
+    refuse_other_dates(texts, distinct.filter(is_text), name)
+    values = spelled.where(is_text & (spelled != ""), None).to_numpy(copy=True)
+    has_rest = is_large | (is_other & ~is_text)
+    values[has_rest] = _in_order(rests[has_rest])
+    places = pc.index_in(texts, value_set=distinct)
+    return pa.array(numbers, from_pandas=True).take(places), pa.array(values, pa.string()).take(places)
+
+
+def _in_order(numbers: npt.NDArray[np.float64]) -> list[str]:
+    """Texts that sort as these numbers do."""
+    bits = (numbers + 0.0).view(np.uint64)  # the sum makes 0.0 of -0.0
+    return [f"{each:016x}" for each in np.where(numbers < 0, ~bits, bits | np.uint64(2**63)).tolist()]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import dask.dataframe as dd
@@ -17,16 +16,13 @@ from etl.base import rows
 from etl.base.arrays import Hashes, Mask
 from etl.base.errors import UsageError
 from etl.base.spelling import spell
-from etl.matching.values import refuse_other_dates, years_of
+from etl.matching.values import refuse_other_dates, rests_of, years_of
 from etl.own import operands
 from etl.own.conditions import columns_in, value_of
 from etl.own.fields import as_json_columns, has_fields, require_fields
 from etl.run.graph import empty_table
 from etl.sources.wanted import needing
 from etl.text.dedup.signatures import hash_texts
-
-_EXACT_INTEGERS = 2**53
-_WHOLE_NUMBER = r"^\s*[-+]?\d+\s*$"
 
 
 class Numbers(NamedTuple):
@@ -51,7 +47,7 @@ class Expression:
             values = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
         values = operands.as_text(values)  # JSON, such as a sample's field, may hold dates too
         numbers = np.asarray(operands.as_double(values).fill_null(np.nan), np.float64).copy()
-        rests, is_other = _rests(values, numbers), np.isnan(numbers)
+        rests, is_other = rests_of(values, numbers), np.isnan(numbers)
         if rows.is_text(values.type) and is_other.any():
             numbers[is_other], rests[is_other] = years_of(values.filter(is_other))
             refuse_other_dates(values, values.filter(np.isnan(numbers)), self.text.strip("`"))
@@ -71,19 +67,6 @@ class Expression:
 
     def _values(self, table: pa.Table) -> Any:
         return value_of(self.text, as_json_columns(table, self.fields))
-
-
-def _rests(values: Any, rounded: npt.NDArray[np.float64]) -> npt.NDArray[np.float64]:
-    """By how much each integer or decimal exceeds its float, where floats are further apart than 1."""
-    rests = np.zeros(len(rounded))
-    is_large = np.isfinite(rounded) & (np.abs(rounded) >= _EXACT_INTEGERS)
-    if pa.types.is_floating(values.type) or not is_large.any():
-        return rests
-    if rows.is_text(values.type):
-        is_large &= np.asarray(pc.match_substring_regex(values, _WHOLE_NUMBER).fill_null(False), bool)
-    pairs = zip(values.filter(is_large).to_pylist(), rounded[is_large].tolist(), strict=True)
-    rests[is_large] = [(Decimal(exact) if isinstance(exact, str) else exact) - int(near) for exact, near in pairs]
-    return rests
 
 
 def checked(frame: dd.DataFrame, option: str, text: str) -> tuple[dd.DataFrame, Expression]:

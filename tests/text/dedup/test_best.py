@@ -104,6 +104,10 @@ def staying(values, name="value"):
         [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)],
         [None, datetime.datetime(1960, 1, 1)],
         ["9", "10", "n/a"],
+        [str(2**62 - 1), str(2**62), "0.5"],
+        [str(10**25 + 1), str(10**25 + 2), "1e24", ""],
+        [str(-(2**62) - 2), str(-(2**62) - 1)],
+        ["2024-05-01T04:00:00.000001Z", "2024-05-01T04:00:00.000002Z", "2024"],
         ["2024-05-01T12:00:00+09:00", "2024-05-01T04:00:00Z", "2024-05-01", "now", "0000-00-00"],
         ["2019-05-01", "2023", "2022-12"],
         ["CC-MAIN-2023-50", "CC-MAIN-2024-10", ""],
@@ -118,8 +122,9 @@ def test_the_greatest_value_of_any_type_wins(values):
 
 @pytest.mark.usefixtures("client")
 @pytest.mark.parametrize("partitions", [1, 2])
-def test_a_date_is_not_compared_with_an_epoch_time(partitions):
-    docs = dd.from_pandas(pd.DataFrame({"text": ["a", "a"], "date": ["2024-05-31", "1500000000"]}), partitions)
+@pytest.mark.parametrize("epoch", ["1500000000", "1500000000000000000"])
+def test_a_date_is_not_compared_with_an_epoch_time(partitions, epoch):
+    docs = dd.from_pandas(pd.DataFrame({"text": ["a", "a"], "date": ["2024-05-31", epoch]}), partitions)
     with pytest.raises(etl.InputError, match="both ISO dates and numbers that are not years"):
         deduplicate(docs, dedup_keep="date").compute()
 
