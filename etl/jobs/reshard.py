@@ -22,7 +22,7 @@ from etl.base.spelling import spell
 from etl.base.storage import Where
 from etl.base.tars.sample_keys import Grouping
 from etl.jobs.reshard_stream import ShardState, ShardStream, warnings_of
-from etl.run.cluster import default_client, requested, spill_directory
+from etl.run.cluster import default_client, requested, spill_directory, usable_cores
 from etl.run.driver import Planned, Work, drive
 from etl.run.output import (
     JOB,
@@ -210,13 +210,9 @@ def _digits(source: Archives, fmt: ShardFormat, controls: Controls) -> int:
     return max(least, len(str(int(2 * max(by_count, by_size)))))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _threads() -> int:
     request = requested()
-    return min(_MOST_THREADS, (request and request.options.workers) or _cores())
+    return min(_MOST_THREADS, (request and request.options.workers) or usable_cores())
 
 
 def _wants_dask(files: Sequence[InputFile]) -> bool:
@@ -228,4 +224,4 @@ def _wants_dask(files: Sequence[InputFile]) -> bool:
         return request.options.workers != 1
     if request is None and default_client():
         return True
-    return _cores() >= _MOST_THREADS and sum(file.size for file in files) >= 4 * GIB
+    return usable_cores() >= _MOST_THREADS and sum(file.size for file in files) >= 4 * GIB

@@ -6,7 +6,7 @@ from typing import Any
 
 from etl.run.cluster.cluster_file import ClusterFile
 from etl.run.cluster.gpus import gpu_of
-from etl.run.cluster.machine import collect_garbage_less, remove_temporary_files
+from etl.run.cluster.machine import collect_garbage_less, remove_temporary_files, usable_cores
 from etl.run.cluster.options import (
     ClusterOptions,
     default_client,
@@ -30,6 +30,7 @@ __all__ = [
     "requested",
     "reserve_memory",
     "spill_directory",
+    "usable_cores",
     "use_cluster",
     "warm_up",
 ]

@@ -58,6 +58,11 @@ def capacity() -> tuple[int, int]:
     return min(psutil.cpu_count(logical=False) or CPU_COUNT, CPU_COUNT), MEMORY_LIMIT
 
 
+def usable_cores() -> int:
+    """For threads of this process, which should not wait for Dask to be imported."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def collect_garbage_less() -> None:
     """For processes of our own. At Python's usual pace, collections are a quarter of the time that imports take."""
     gc.set_threshold(100_000)

@@ -12,8 +12,7 @@ from etl.base.errors import OutputError
 from etl.base.inputs import InputFile
 from etl.base.sizes import GIB
 from etl.base.storage import Location
-from etl.run.cluster import ClusterOptions, default_client, requested
-from etl.run.cluster.machine import capacity
+from etl.run.cluster import ClusterOptions, default_client, requested, usable_cores
 from etl.run.output import Controls, Folder, Progress, Summary, Totals, audit
 from etl.run.output.overview import following_job
 from etl.run.schedule.loop import run_tasks
@@ -89,7 +88,7 @@ def _is_cluster_chosen() -> bool:
 
 
 def _run_in_threads(tasks: Iterable[Task], take: Take) -> None:
-    threads = min(_MOST_THREADS, capacity()[0])
+    threads = min(_MOST_THREADS, usable_cores())
     with ThreadPoolExecutor(threads) as pool:
         futures = (pool.submit(task.call().function) for task in tasks)
         begun: deque[Future[Any]] = deque(islice(futures, TASKS_PER_THREAD * threads))
