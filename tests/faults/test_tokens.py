@@ -35,6 +35,8 @@ if EVERYTHING:
         for job in JOBS
         for kind in MOMENTS
         for step in ("data" if job == "pairs" else "staging", "rejects", "receipt")
+        # The driver itself writes the rejects of a single file, so no task can be struck there.
+        if (job, step) != ("short front", "rejects") or kind in ("kill_driver", "storage_error")
     ]
 
 
@@ -58,7 +60,8 @@ def write(address, job, source, tokenizer, out):
 
 @pytest.fixture(scope="module")
 def undisturbed(drivers, small_tokenizer, tmp_path_factory):
-    rows = [row for seed in range(4) for row in (*documents(25, seed), "", {"text": None})]
+    # Enough rows are bad that the smallest draw meets one.
+    rows = [row for seed in range(4) for row in (*documents(25, seed), "", *[{"text": None}] * 8)]
     source = write_jsonl(tmp_path_factory.mktemp("in") / "a.jsonl", rows)
 
     @cache
