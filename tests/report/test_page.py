@@ -91,9 +91,10 @@ def test_the_dashboard_draws_named_tasks_during_a_run(page, tmp_path, small, cli
     job = threading.Thread(target=etl.write_parquet, args=(tokens, tmp_path / "out"))
     job.start()
     try:
+        # The cluster is shared, so the page also has the tasks of earlier tests.
         shown = page.wait_for_function(
             """() => [...Bokeh.documents[0].all_models].flatMap(model => [...(model.data?.name ?? [])])
-                .find(name => name.includes("tokenize-write"))"""
+                .find(name => name.startsWith("read-tokenize-w"))"""
         )
     finally:
         job.join()
