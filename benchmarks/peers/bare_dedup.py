@@ -25,7 +25,7 @@ def sign(path, matcher):
 
 def write(path, out, stays):
     table = read(path).filter(stays)
-    with out.open("wb") as file, ParquetParts().open(file, table.schema) as append:
+    with out.open("wb") as file, ParquetParts().open(lambda _: file, table.schema) as append:
         append(table)
 
 
