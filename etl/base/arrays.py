@@ -14,6 +14,12 @@ _LONG_RANGE = 64
 """From this length on, a slice for each range is quicker than an index for each value."""
 
 
+def ordered_bits(floats: Any) -> Hashes:
+    """Whole numbers that sort as these 64-bit floats do."""
+    bits, sign = (np.asarray(floats) + 0.0).view(np.uint64), np.uint64(1 << 63)  # adding makes 0.0 of -0.0
+    return np.asarray(np.where(bits >= sign, ~bits, bits | sign), np.uint64)
+
+
 def mix(values: Hashes) -> Hashes:
     """Scramble 64-bit values one to one (the SplitMix64 finalizer), so that every bit depends on every other."""
     values = values ^ (values >> np.uint64(30))

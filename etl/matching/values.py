@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.base import rows
+from etl.base.arrays import ordered_bits
 from etl.base.errors import InputError
 from etl.base.spelling import spell
 
@@ -142,12 +143,6 @@ def _of_texts(texts: Any, name: str) -> tuple[Any, Any]:
     refuse_other_dates(texts, distinct.filter(is_text), name)
     values = spelled.where(is_text & (spelled != ""), None).to_numpy(copy=True)
     has_rest = is_large | (is_other & ~is_text)
-    values[has_rest] = _in_order(rests[has_rest])
+    values[has_rest] = [f"{bits:016x}" for bits in ordered_bits(rests[has_rest]).tolist()]
     places = pc.index_in(texts, value_set=distinct)
     return pa.array(numbers, from_pandas=True).take(places), pa.array(values, pa.string()).take(places)
-
-
-def _in_order(numbers: npt.NDArray[np.float64]) -> list[str]:
-    """Texts that sort as these numbers do."""
-    bits = (numbers + 0.0).view(np.uint64)  # the sum makes 0.0 of -0.0
-    return [f"{each:016x}" for each in np.where(numbers < 0, ~bits, bits | np.uint64(2**63)).tolist()]

@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from etl.base.arrays import Hashes, Indices, Mask, mix, run_starts
+from etl.base.arrays import Hashes, Indices, Mask, mix, ordered_bits, run_starts
 from etl.matching.values import are_no_years
 from etl.run.graph import TO
 from etl.selecting.selection import Selection
@@ -57,7 +57,6 @@ VERDICTS = pa.schema([("place", pa.int64()), ("copies", pa.int64()), _TO])
 TIES, FRACTIONS = 1, 2
 """The two independent draws of each row."""
 _KEY = "S40"
-_SIGN = np.uint64(1 << 63)
 
 
 class _Standing(NamedTuple):
@@ -192,14 +191,9 @@ def _running_weight(ranked: pa.Table) -> Indices:
 
 def _keys(candidates: pa.Table, ties: Hashes) -> npt.NDArray[np.bytes_]:
     """Bytes that sort by group, then from the greatest score down, and then by `ties`."""
-    descending = [_descending(candidates[name]) for name in ("score", "score_rest")]
+    descending = [~ordered_bits(candidates[name]) for name in ("score", "score_rest")]
     words = [np.asarray(candidates["group_high"]), np.asarray(candidates["group_low"]), *descending, ties]
     return np.stack(words, axis=1).astype(">u8").view(_KEY).ravel()
-
-
-def _descending(floats: Any) -> Hashes:
-    bits = (np.asarray(floats) + 0.0).view(np.uint64)  # adding makes 0.0 of -0.0
-    return np.asarray(np.where(bits >= _SIGN, bits, ~bits ^ _SIGN), np.uint64)
 
 
 def _key_table(keys: npt.NDArray[np.bytes_]) -> pa.Table:
