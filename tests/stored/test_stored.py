@@ -129,7 +129,7 @@ def test_a_finished_recipe_opens(archive, tmp_path):
     run_etl("verify", HERE / "finished/out", cwd=tmp_path)
     run_etl("status", HERE / "finished/out", cwd=tmp_path)
     page = Path(etl.write_report(out, tmp_path / "report.html")).read_text()
-    assert re.search("documents in (the result|main)", page)
+    assert f"documents in {'main' if (out / 'main').exists() else 'the result'}" in page
     summary = run()
     assert summary["status"] == "already complete"
     assert summary["about"]["steps"] == {str(step): "complete" for step in before}

@@ -133,11 +133,15 @@ def test_other_stages_also_run_on_workers_without_the_resource(one_gpu, docs, tm
     assert summary.counts["watch.without_gpu"] and summary.counts["measure.seen"] == 60
 
 
-def test_a_worker_holds_at_most_one_partition_more_than_its_threads(with_gpus, docs, tmp_path, monkeypatch):
+def test_a_worker_holds_one_partition_more_than_it_has_threads(with_gpus, docs, tmp_path, monkeypatch):
     monkeypatch.setattr("etl.run.schedule.scheduler.TASKS_PER_THREAD", 8)
-    summary = etl.write_parquet(Crowd(-1).lift(Measure(GPU).lift(Crowd(1).lift(docs))), tmp_path / "out")
-    # Whether a worker ever gets that far ahead depends on timing.
-    assert max(name for name in summary.counts if name.startswith("crowd.")) in ("crowd.of_1", "crowd.of_2")
+    crowded = Crowd(-1).lift(Measure(GPU).lift(Crowd(1).lift(docs)))
+    for attempt in range(10):  # whether a worker gets ahead in one short job depends on timing
+        summary = etl.write_parquet(crowded, tmp_path / f"out{attempt}")
+        most = max(name for name in summary.counts if name.startswith("crowd."))
+        if most != "crowd.of_1":
+            break
+    assert most == "crowd.of_2"
 
 
 def test_a_step_with_resources_between_plain_dask_and_a_corpus_stage_keeps_the_account(with_gpus, docs, tmp_path):
